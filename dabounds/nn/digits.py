@@ -43,8 +43,9 @@ class DigitNetwork(nn.Module):
             nn.Conv2d(16, 32, 5, dtype=dtype),
             nn.MaxPool2d(2),
             nn.BatchNorm2d(32, dtype=dtype),
-            nn.ReLU(),
+            # Before the last ReLU, whose gradient is slow to take where two layouts meet.
             nn.Flatten(),
+            nn.ReLU(),
         )
 
     def forward(self, images: Tensor) -> Tensor:

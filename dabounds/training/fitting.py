@@ -13,6 +13,7 @@ from torch import nn
 
 from dabounds.compute.arrays import Array
 from dabounds.compute.devices import resolve_device, to_tensor
+from dabounds.compute.heap import reuse_freed_memory
 from dabounds.training.backbones import Backbone, shape_of_a_row, takes_indices
 from dabounds.training.batches import ArrayBatches, Batches, LoaderBatches
 from dabounds.training.data import TrainingData
@@ -57,9 +58,16 @@ class _Fit:
             n_features = backbone.count_features()
             if self.device.type == "cpu":
                 backbone = backbone.with_channels_last()
+                backbone.pool_early(self._examples)
         if self._backbone_rate == 0:
             backbone.requires_grad_(False).eval()
         return backbone, n_features
+
+    @property
+    def _examples(self) -> torch.Tensor:
+        """A copy of a few rows, to try a backbone on."""
+        rows = self.data.loaded[0].first_batch if self.rows is None else self.rows
+        return rows[:: max(1, len(rows) // _EXAMPLES)].clone()
 
     @property
     def _backbone_rate(self) -> float:
@@ -112,8 +120,7 @@ class _Fit:
             (seed,) = seeds
             backbone, n_inputs = self._backbone(seed)
             if recipe.bfloat16 is None and self.device.type == "cpu":
-                examples = self.data.loaded[0].first_batch if self.rows is None else self.rows
-                bfloat16 = backbone.gains_from_bfloat16(examples[:: max(1, len(examples) // _EXAMPLES)].clone())
+                bfloat16 = backbone.gains_from_bfloat16(self._examples)
             backbones = StackedModules([backbone]).to(self.device)
 
         n_classes = len(self.data.classes)
@@ -175,6 +182,7 @@ def fit_seeds(recipe: Recipe, data: TrainingData, seeds: Sequence[int]) -> list[
     device = resolve_device(recipe.device)
     progress = ProgressBar(type(recipe).__name__, int(recipe.n_steps) * len(seeds), shown=recipe.progress)
     attributes = data.attributes()
+    reuse_freed_memory()
     with torch.inference_mode(False), torch.enable_grad(), progress:
         if recipe.backbone is None:
             prepared = recipe._prepare(data)

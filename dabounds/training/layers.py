@@ -44,14 +44,17 @@ class Linear(nn.Module):
             raise ValueError(f"a layer is limited to {_MOST_WEIGHTS:,} weights over all seeds, got {n_weights:,}")
         draws = np.stack([rng.random((n_in + 1, n_out), dtype=np.float32) for rng in rngs])
         initial = (2 * torch.from_numpy(draws) - 1) / n_in**0.5
-        self.weight = nn.Parameter(initial[:, :-1].clone())
-        self.bias = nn.Parameter(initial[:, -1:].clone())
+        # With the strides of their gradients, which then need no copy.
+        self.weight = nn.Parameter(initial[:, :-1].clone(memory_format=torch.contiguous_format))
+        self.bias = nn.Parameter(initial[:, -1:].clone(memory_format=torch.contiguous_format))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and self.bias.shape[2] <= _FEW_OUTPUTS and x.is_cpu and not torch.is_autocast_enabled("cpu"):
-            outputs: Tensor = _FewOutputs.apply(x, self.weight, self.bias)  # type: ignore[no-untyped-call]
-            return outputs
-        return torch.baddbmm(self.bias, x, self.weight)
+        if not (self.training and self.bias.shape[2] <= _FEW_OUTPUTS and x.is_cpu):
+            return torch.baddbmm(self.bias, x, self.weight)
+        # So small a product costs less than its conversion to bfloat16.
+        with torch.autocast("cpu", enabled=False):
+            outputs: Tensor = _FewOutputs.apply(x.to(self.weight.dtype), self.weight, self.bias)  # type: ignore[no-untyped-call]
+        return outputs
 
 
 class Dropout(nn.Module):
@@ -88,7 +91,9 @@ class Normalise(nn.Module):
     """Scales each row to a mean square of 1, so that features cannot beat the adversary by growing."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.layer_norm(x, x.shape[-1:])
+        width = x.shape[-1:]
+        # A CPU's kernel is twice as fast when it is given a scale.
+        return nn.functional.layer_norm(x, width, x.new_ones(width))
 
 
 def replica(stack: Module, index: int) -> Module:

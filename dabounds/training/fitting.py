@@ -27,6 +27,8 @@ from dabounds.training.user_code import NotStackableError, StackedModules, seede
 _STEPS_BETWEEN_CHECKS = 100
 # Looking for divergence makes the loop wait for a GPU, so there only a long run looks.
 _SECONDS_BETWEEN_CHECKS = {"cpu": 0, "cuda": 60}
+# One backbone's products already keep a CPU busy.
+_STACKS_BACKBONES = {"cuda"}
 _EXAMPLES = 16
 _RATE = 0.05
 _RATE_WITH_BACKBONE = 0.02
@@ -117,11 +119,10 @@ class _Fit:
             backbones = None
             n_inputs = self.rows.shape[1]
         else:
-            (seed,) = seeds
-            backbone, n_inputs = self._backbone(seed)
+            fresh, (n_inputs, *_) = zip(*map(self._backbone, seeds), strict=True)
             if recipe.bfloat16 is None and self.device.type == "cpu":
-                bfloat16 = backbone.gains_from_bfloat16(self._examples)
-            backbones = StackedModules([backbone]).to(self.device)
+                bfloat16 = fresh[0].gains_from_bfloat16(self._examples)
+            backbones = StackedModules(fresh).to(self.device)
 
         n_classes = len(self.data.classes)
         wide = backbones is not None or self.data.is_wide
@@ -167,8 +168,9 @@ class _Fit:
 
     def states(self, seeds: Sequence[int]) -> list[list[Attributes]]:
         """For each seed, the attributes that belong to each of its checkpoints."""
-        if self.recipe.backbone is None and len(seeds) > 1:
-            with suppress(NotStackableError):
+        stacks_backbone = self.device.type in _STACKS_BACKBONES and self.rows is not None
+        if len(seeds) > 1 and (self.recipe.backbone is None or stacks_backbone):
+            with suppress(NotStackableError, torch.OutOfMemoryError):
                 return self._train(seeds)
         return [self._alone(seed) for seed in seeds]
 

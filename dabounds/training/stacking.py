@@ -25,7 +25,8 @@ def fit_many(
     """Fit one copy of ``estimator`` for each seed, in one stacked run.
 
     Each equals ``estimator.set_params(random_state=seed).fit(Xs, ys, X_target=X_target)``, up to rounding. Seeds run
-    one after another with a backbone, and where your own code draws random numbers or branches on a tensor's values.
+    one after another with streamed loaders, with a backbone on the CPU, where the stack does not fit in a GPU's memory,
+    and where your own code draws random numbers or branches on a tensor's values.
 
     Parameters
     ----------

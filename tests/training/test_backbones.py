@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import dabounds as dab
+from dabounds.training import fitting, user_code
 from dabounds.training.backbones import Backbone
 from dabounds.training.user_code import StackedModules
 from tests.training.problems import IMAGES, MOONS, WEIGHTED, scores
@@ -146,6 +147,47 @@ def test_pooling_before_the_relu_changes_neither_the_fit_nor_the_module(build, n
     assert len(quick.backbone_.early_pools) == n_early
     assert repr(quick.backbone_.module) == repr(build())
     np.testing.assert_allclose(quick.predict_proba(PICTURES[2]), plain.predict_proba(PICTURES[2]), atol=1e-6)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The number of seeds in each run of the loop, with backbones stacked on the CPU as they are on a GPU."""
+    counts, train = [], fitting._Fit._train
+    monkeypatch.setattr(fitting, "_STACKS_BACKBONES", {"cpu", "cuda"})
+    monkeypatch.setattr(fitting._Fit, "_train", lambda fit, seeds: counts.append(len(seeds)) or train(fit, seeds))
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("backbone", "rate", "expected_runs"),
+    [
+        ("digits", 1, [2]),
+        (two_blocks(), 1, [2]),
+        (nn.Sequential(two_blocks(), nn.BatchNorm2d(4), nn.Dropout()), 0, [2]),
+        (nn.Sequential(two_blocks(), nn.Dropout()), 1, [2, 1, 1]),
+    ],
+    ids=["digits", "module", "frozen", "random"],
+)
+def test_the_stacked_seeds_of_a_backbone_equal_single_fits(backbone, rate, expected_runs, runs, device):
+    estimator = dab.DANN(backbone=backbone, backbone_rate=rate, n_steps=6, batch_size=8, bfloat16=False, device=device)
+    models = dab.fit_many(estimator, *PICTURES[:2], X_target=PICTURES[2], seeds=[3, 1])
+    assert runs == expected_runs
+    for model in models:
+        alone = clone(model).fit(*PICTURES[:2], X_target=PICTURES[2])
+        # A GPU convolves in TF32.
+        tolerance = 1e-4 if device == "cpu" else 0.03
+        np.testing.assert_allclose(model.predict_proba(PICTURES[2]), alone.predict_proba(PICTURES[2]), atol=tolerance)
+
+
+def test_a_stack_that_does_not_fit_in_memory_is_trained_seed_by_seed(runs, monkeypatch):
+    def exhausted(*arguments):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(user_code, "for_each_replica", exhausted)
+    estimator = dab.DANN(backbone="digits", n_steps=2, batch_size=8, device="cpu")
+    models = dab.fit_many(estimator, *PICTURES[:2], X_target=PICTURES[2], seeds=[3, 1])
+    assert runs == [2, 1, 1]
+    assert [model.n_iter_ for model in models] == [2, 2]
 
 
 def test_stacked_modules_give_each_modules_outputs_gradients_and_statistics():

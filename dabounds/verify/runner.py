@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from joblib import Parallel, delayed
+
+from dabounds.compute.devices import gpu_of
+from dabounds.compute.workers import thread_count
 from dabounds.verify.claim import Check, Claim, Settings, all_claims
 
 FORMAT_VERSION = 2
+# Each holds its own copy of torch, and more could not finish before the longest claim does.
+_MOST_PROCESSES = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Outcome:
 class Results:
     settings: Settings
     outcomes: list[Outcome]
+    seconds: float
 
     @property
     def passed(self) -> bool:
@@ -58,8 +65,7 @@ class Results:
                     lines += [" " * 29 + line for line in check.bound.term_lines()[1:-1]]
             lines += [f"  {outcome.error}"] if outcome.error else []
         failed = [outcome.claim.name for outcome in self.outcomes if not outcome.passed]
-        seconds = sum(outcome.seconds for outcome in self.outcomes)
-        total = f"{len(self.outcomes) - len(failed)} of {len(self.outcomes)} claims hold ({seconds:.0f} s)"
+        total = f"{len(self.outcomes) - len(failed)} of {len(self.outcomes)} claims hold ({self.seconds:.0f} s)"
         return "\n".join([*lines[1:], "", total + (f"; failed: {', '.join(failed)}" if failed else "")]) + "\n"
 
 
@@ -83,12 +89,19 @@ def _run(claim: Claim, settings: Settings) -> Outcome:
     return Outcome(claim, checks, error or (None if checks else "it checked nothing"), time.perf_counter() - start)
 
 
+def _outcomes(claims: Sequence[Claim], settings: Settings) -> Iterable[Outcome]:
+    """In order. A claim's many small steps keep only one core busy, so a full run on the CPU has several processes."""
+    n_processes = 1 if settings.quick or gpu_of(settings.device) else min(len(claims), thread_count(), _MOST_PROCESSES)
+    run_all = Parallel(n_processes, return_as="generator", batch_size=1)
+    outcomes: Iterable[Outcome] = run_all(delayed(_run)(claim, settings) for claim in claims)
+    return outcomes
+
+
 def run_claims(claims: Sequence[Claim], settings: Settings, progress: Callable[[str], None]) -> Results:
+    start = time.perf_counter()
     outcomes = []
-    for number, claim in enumerate(claims, start=1):
-        outcome = _run(claim, settings)
+    for number, outcome in enumerate(_outcomes(claims, settings), start=1):
         outcomes.append(outcome)
-        progress(
-            f"[{number}/{len(claims)}] {claim.name}: {'pass' if outcome.passed else 'FAIL'} ({outcome.seconds:.1f} s)"
-        )
-    return Results(settings, outcomes)
+        verdict = "pass" if outcome.passed else "FAIL"
+        progress(f"[{number}/{len(claims)}] {outcome.claim.name}: {verdict} ({outcome.seconds:.1f} s)")
+    return Results(settings, outcomes, time.perf_counter() - start)

@@ -57,3 +57,14 @@ def test_a_claim_that_checks_nothing_or_breaks_fails(verify, monkeypatch, body):
 def test_an_unknown_claim_is_bad_input(verify):
     status, _, error = verify("--only", "nothing")
     assert (status, "disparity_coverage" in error) == (2, True)
+
+
+def test_a_full_run_gives_the_same_results_in_several_processes(command, tmp_path, monkeypatch):
+    def results(n_cores):
+        monkeypatch.setattr(runner, "thread_count", lambda: n_cores)
+        options = "--only", "erratum_mmd", "--only", "trained_margin_bounds", "--device", "cpu"
+        return json.loads(command("verify", "--json", "--out", tmp_path, *options)[1])
+
+    in_one = results(1)
+    assert len(in_one["claims"]) > 1
+    assert results(2) == in_one

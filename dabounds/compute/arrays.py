@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 Array: TypeAlias = NDArray[Any]
 # A 2-D float32 or float64 array, or a canonical CSR array. SciPy ships no types, so this cannot be spelled out.
 Matrix: TypeAlias = Any
+_BLOCK_ROWS = 1024
 
 
 def is_tensor(data: Any) -> bool:
@@ -32,6 +34,13 @@ def to_numpy(data: Any) -> Array:
 def dense(matrix: Matrix) -> Array:
     """A matrix as a dense float64 array."""
     return to_numpy(matrix).astype(np.float64, copy=False)
+
+
+def row_blocks(matrix: Matrix) -> Iterator[Matrix]:
+    """The rows in blocks, whose copies in float64 stay in the cache. A sparse matrix is one block."""
+    if sparse.issparse(matrix):
+        return iter([matrix])
+    return (matrix[top : top + _BLOCK_ROWS] for top in range(0, len(matrix) or 1, _BLOCK_ROWS))
 
 
 def stack_rows(*matrices: Matrix) -> Matrix:

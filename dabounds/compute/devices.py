@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -86,10 +87,10 @@ def to_operand(matrix: Matrix, device: torch.device, dtype: torch.dtype) -> torc
 
     if not sparse.issparse(matrix):
         return to_tensor(matrix, device, dtype)
-    entries = matrix.tocoo()
-    indices = torch.from_numpy(np.stack([entries.row, entries.col]))
-    return (
-        torch.sparse_coo_tensor(indices, entries.data, entries.shape, dtype=dtype, check_invariants=False)
-        .coalesce()
-        .to(device)
-    )
+    entries = sparse.csr_array(matrix, copy=True)
+    # This also sorts each row's entries, as torch requires.
+    entries.sum_duplicates()
+    parts = map(torch.from_numpy, (entries.indptr, entries.indices, entries.data))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(*parts, entries.shape, dtype=dtype, device=device, check_invariants=False)

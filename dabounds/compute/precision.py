@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+
+from dabounds.compute.shared_setting import SharedSetting
 
 
 @contextmanager
@@ -29,28 +30,7 @@ def _highest_matmul_precision() -> Iterator[None]:
                 backend.fp32_precision = setting
 
 
-class _SharedSetting:
-    """The setting belongs to the process, so the first thread to enter changes it and the last to leave restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._restore = ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._restore.enter_context(_highest_matmul_precision())
-            self._users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._restore.close()
-
-
-_SETTING = _SharedSetting()
+_SETTING = SharedSetting(_highest_matmul_precision)
 
 
 @contextmanager

@@ -7,9 +7,12 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from dabounds.compute.shared_setting import SharedSetting
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -19,6 +22,8 @@ STEPS_PER_SECOND = 1e9
 # The backstop is far enough off that a busy machine, or a first call that compiles, does not reach it.
 _BACKSTOP_FACTOR = 20
 _BACKSTOP_GRACE_SECONDS = 60
+# One core does these in less than the tenth of a second for which OpenBLAS's idle threads spin.
+_THREADED_MULTIPLICATIONS = 1e9
 CUT_SHORT = "the search was cut short by the clock, so another run may give other limits; raise time_budget"
 
 
@@ -83,16 +88,31 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _blas_pools() -> Any:
+    """NumPy's pool of threads and SciPy's. Finding them takes milliseconds."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_ONE_BLAS_THREAD = SharedSetting(lambda: _blas_pools().limit(limits=1))
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """For work that alternates between NumPy and SciPy on small matrices.
 
     Each has its own pool of threads, whose idle ones spin and take the cores from the other's.
     """
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, user_api="blas"):
+    with _ONE_BLAS_THREAD:
         yield
+
+
+def blas_threads_for(multiplications: float) -> AbstractContextManager[None]:
+    """For NumPy's work between torch's. If it is brief, more threads would save less than their spinning costs."""
+    return one_blas_thread() if multiplications < _THREADED_MULTIPLICATIONS else nullcontext()
 
 
 def threaded_map(work: Callable[[Task], Result], tasks: Iterable[Task], *, worthwhile: bool) -> Iterator[Result]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from dabounds.compute.arrays import Array, Matrix, dense, is_tensor, to_numpy
+from dabounds.compute.arrays import Array, Matrix, dense, is_tensor, row_blocks, to_numpy
 from dabounds.compute.devices import gpu_of, to_tensor
 from dabounds.compute.distances import largest_norm, row_squares
+from dabounds.compute.workers import blas_threads_for
 from dabounds.core.losses import Loss, Ramp
 
 if TYPE_CHECKING:
@@ -40,15 +41,15 @@ def _column_lengths(matrix: Matrix) -> Array:
 
 
 def _scaled_gram(matrix: Array, scales: Array, gpu: torch.device | None) -> Array:
-    scaled = matrix * scales if gpu is None else to_tensor(matrix, gpu) * to_tensor(scales, gpu)
+    if gpu is None:
+        blocks = (block * scales for block in row_blocks(matrix))
+        return np.asarray(sum(block.T @ block for block in blocks))
+    scaled = to_tensor(matrix, gpu) * to_tensor(scales, gpu)
     return to_numpy(scaled.T @ scaled)
 
 
-def whitening(matrix: Matrix, gpu: torch.device | None = None) -> Matrix:
-    """A linear map after which the columns have length 1 and, where that is affordable, no correlation."""
-    inverse = _inverse(_column_lengths(matrix))
-    if sparse.issparse(matrix) or matrix.size * min(matrix.shape) > _WHITEN_UP_TO:
-        return sparse.diags_array(inverse)
+def _decorrelating(matrix: Array, inverse: Array, gpu: torch.device | None) -> Matrix:
+    """`whitening`, for dense columns whose lengths have this ``inverse``."""
     if len(matrix) >= len(inverse):
         squares, directions = np.linalg.eigh(_scaled_gram(matrix, inverse, gpu))
         if squares[0] > _RESOLVED_BY_GRAM**2 * squares[-1]:
@@ -56,6 +57,16 @@ def whitening(matrix: Matrix, gpu: torch.device | None = None) -> Matrix:
     _, spread, directions = np.linalg.svd(np.linalg.qr(matrix * inverse, mode="r"), full_matrices=False)
     kept = max(1, int((spread > _RESOLVED_BY_ROWS * spread[0]).sum()))
     return inverse[:, None] * directions[:kept].T * _inverse(spread[:kept])
+
+
+def whitening(matrix: Matrix, gpu: torch.device | None = None) -> Matrix:
+    """A linear map after which the columns have length 1 and, where that is affordable, no correlation."""
+    inverse = _inverse(_column_lengths(matrix))
+    multiplications = matrix.size * min(matrix.shape)
+    if sparse.issparse(matrix) or multiplications > _WHITEN_UP_TO:
+        return sparse.diags_array(inverse)
+    with blas_threads_for(multiplications):
+        return _decorrelating(matrix, inverse, gpu)
 
 
 def unit_rows(matrix: Matrix) -> tuple[Matrix, Array]:
@@ -81,7 +92,10 @@ class Coordinates:
 
     def rows(self, matrix: Matrix) -> Matrix:
         if self.gpu is None or sparse.issparse(matrix) or sparse.issparse(self.transform):
-            return matrix if self.transform is None else matrix @ self.transform
+            if self.transform is None:
+                return matrix
+            with blas_threads_for(matrix.size * self.transform.shape[1]):
+                return matrix @ self.transform
         rows = to_tensor(matrix, self.gpu).double()
         return rows if self.transform is None else rows @ to_tensor(self.transform, self.gpu)
 

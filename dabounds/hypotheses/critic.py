@@ -15,9 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from dabounds.compute.arrays import Array, Matrix
-from dabounds.compute.devices import resolve_device, threads_for, to_operand, to_tensor
+from dabounds.compute.devices import resolve_device, threads_for, to_tensor
 from dabounds.compute.precision import full_precision
 from dabounds.compute.workers import Budget
+from dabounds.hypotheses.row_products import RowProducts
 
 if TYPE_CHECKING:
     import torch
@@ -70,27 +71,12 @@ class Family(ABC):
         """The shape of each parameter of one scorer."""
 
     @abstractmethod
-    def forward(self, parameters: list[Tensor], rows: Tensor) -> tuple[Tensor, Backward]:
+    def forward(self, parameters: list[Tensor], rows: RowProducts) -> tuple[Tensor, Backward]:
         """Scores of shape (replicas, outputs, rows), and their backward pass, which is quicker than autograd's."""
 
     @abstractmethod
     def project(self, parameters: list[Tensor]) -> None:
         """Move the parameters, in place, to the nearest ones within the set."""
-
-
-def apply_rows(weights: Tensor, rows: Tensor) -> Tensor:
-    """``weights @ rows.T`` for stacked weights, as one product, on dense or sparse rows."""
-    flat = weights.flatten(0, 1)
-    # A CPU multiplies by a few vectors faster from the right.
-    product: Tensor = (rows @ flat.T).T.contiguous() if rows.is_sparse or len(flat) <= 4 else flat @ rows.T
-    return product.view(*weights.shape[:2], -1)
-
-
-def combine_rows(coefficients: Tensor, rows: Tensor) -> Tensor:
-    """``coefficients @ rows`` for stacked coefficients: the backward pass of `apply_rows`."""
-    flat = coefficients.flatten(0, 1)
-    product: Tensor = (rows.T @ flat.T).T if rows.is_sparse else flat @ rows
-    return product.reshape(*coefficients.shape[:2], -1)
 
 
 def into_unit_ball(weights: Tensor) -> None:
@@ -105,8 +91,8 @@ class UnitHeads(Family):
     def shapes(self, n_features: int, n_outputs: int) -> list[tuple[int, ...]]:
         return [(n_outputs, n_features)]
 
-    def forward(self, parameters: list[Tensor], rows: Tensor) -> tuple[Tensor, Backward]:
-        return apply_rows(parameters[0], rows), lambda slopes: [combine_rows(slopes, rows)]
+    def forward(self, parameters: list[Tensor], rows: RowProducts) -> tuple[Tensor, Backward]:
+        return rows.apply(parameters[0]), lambda slopes: [rows.combine(slopes)]
 
     def project(self, parameters: list[Tensor]) -> None:
         into_unit_ball(parameters[0])
@@ -216,12 +202,10 @@ class _Ascent:
     """
 
     def __init__(self, family: Family, objective: Objective, replicas: _Replicas, stage: _Stage) -> None:
-        import torch
-
         device = replicas.rate.device
         self._family = family
         self._replicas = replicas
-        self._rows = to_operand(objective.rows, device, torch.float32)
+        self._rows = RowProducts(objective.rows, device)
         self._step_cost = _step_cost(replicas.parameters, objective.rows)
         self._margins = _Margins(objective, device)
         sizes = np.maximum(np.abs(objective.weights).sum(axis=1, keepdims=True), _TINY)
@@ -230,7 +214,8 @@ class _Ascent:
         self._widths = _float_tensor(objective.widths.clip(_TINY, 1 / _TINY), device)
         self._n_steps = stage.n_steps
         self._edges = self._edges_of_slope(convex=stage.convex)
-        self._sides = self._widths.new_tensor([1.0, -1.0]).view(2, 1, 1, 1) * self._rows.shape[0]
+        self._has_one_edge = not stage.convex and not objective.widths.any()
+        self._sides = self._widths.new_tensor([1.0, -1.0]).view(2, 1, 1, 1) * len(objective.codes)
         self._blur_decay = (_BLUR[1] / _BLUR[0]) ** (stage.span / stage.n_steps)
         self._rate_decay = (_RATE[1] / _RATE[0]) ** (stage.span / stage.n_steps)
 
@@ -261,8 +246,13 @@ class _Ascent:
 
     def _blurred_slopes(self, margins: Tensor) -> Tensor:
         """The objective's slope in each margin, up to a factor: a window between two sigmoids."""
-        total_blur = margins.abs().sum(dim=2, keepdim=True).add_(_TINY).mul_(self._replicas.blur)
+        sizes = margins.abs()
+        total_blur = sizes.sum(dim=2, keepdim=True).add_(_TINY).mul_(self._replicas.blur)
         sharpness = self._sides / total_blur
+        if self._has_one_edge:
+            # The two sigmoids sum to 1, so the lesser gives both.
+            lesser = sizes.mul_(sharpness[1]).clamp_(min=_LEAST_LOGIT).sigmoid_()
+            return lesser.addcmul_(lesser, lesser, value=-1).mul_(self._gains)
         rising, falling = (margins - self._edges).mul_(sharpness).clamp_(min=_LEAST_LOGIT).sigmoid_().unbind()
         return rising.mul_(falling).mul_(self._gains).div_((self._widths * sharpness[0]).add_(1))
 
@@ -294,7 +284,7 @@ def _step_cost(parameters: list[Tensor], rows: Matrix) -> float:
     """In the steps of a `Budget`: the calls, the two products with the rows, and the passes over the scores."""
     n_replicas, n_units, n_features = parameters[0].shape
     n_outputs = parameters[-1].shape[1]
-    product_cost = 15 * rows.nnz if sparse.issparse(rows) else 0.05 * rows.shape[0] * n_features
+    product_cost = 0.5 * rows.nnz if sparse.issparse(rows) else 0.05 * rows.shape[0] * n_features
     return float(1e5 + n_replicas * (n_units * product_cost + (4 + n_units + 2 * n_outputs) * rows.shape[0]))
 
 

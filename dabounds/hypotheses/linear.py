@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dabounds.compute.arrays import Array, Matrix, dense
+from dabounds.compute.arrays import Array, Matrix, dense, row_blocks
 from dabounds.compute.distances import row_squares
 from dabounds.compute.workers import Budget
 from dabounds.core.losses import ZERO_ONE, Loss, Ramp
@@ -122,7 +122,7 @@ class LinearHeads(ScoreClass):
         return NearbyHeads(radius, head=head, time_budget=time_budget, tolerance=tolerance, device=device)
 
     def scores(self, matrix: Matrix, parameters: Parameters) -> Array:
-        return np.asarray(matrix @ parameters["weights"].T)
+        return np.concatenate([block @ parameters["weights"].T for block in row_blocks(matrix)])
 
     def score_errors(self, matrix: Matrix, parameters: Parameters) -> Array:
         return product_errors(matrix, parameters["weights"])

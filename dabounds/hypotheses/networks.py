@@ -17,8 +17,9 @@ from dabounds.core.losses import Loss, Ramp
 from dabounds.core.samples import Samples
 from dabounds.hypotheses.base import log_sauer
 from dabounds.hypotheses.conditioning import Coordinates, at_unit_norm, search_coordinates
-from dabounds.hypotheses.critic import Family, apply_rows, combine_rows, into_unit_ball
+from dabounds.hypotheses.critic import Family, into_unit_ball
 from dabounds.hypotheses.rounding import sum_error
+from dabounds.hypotheses.row_products import RowProducts
 from dabounds.hypotheses.scorers import Parameters, ScoreClass, SearchSpace
 
 if TYPE_CHECKING:
@@ -48,14 +49,14 @@ class _TwoLayers(Family):
     def shapes(self, n_features: int, n_outputs: int) -> list[tuple[int, ...]]:
         return [(self.width, n_features), (n_outputs, self.width)]
 
-    def forward(self, parameters: list[Tensor], rows: Tensor) -> tuple[Tensor, Backward]:
+    def forward(self, parameters: list[Tensor], rows: RowProducts) -> tuple[Tensor, Backward]:
         hidden, output = parameters
-        activations = apply_rows(hidden, rows).relu_()
+        activations = rows.apply(hidden).relu_()
 
         def backward(slopes: Tensor) -> list[Tensor]:
             output_gradient = slopes @ activations.mT
             unit_slopes = (output.mT @ slopes).mul_(activations.sign_())
-            return [combine_rows(unit_slopes, rows), output_gradient]
+            return [rows.combine(unit_slopes), output_gradient]
 
         return output @ activations, backward
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dabounds.compute.arrays import Array, Matrix
+from dabounds.compute.arrays import Array, Matrix, row_blocks
 
 EPSILON = float(np.finfo(float).eps)
 # Limits this close to their witness, as a share of the weights' total size, differ from it only by their allowance.
@@ -29,7 +29,8 @@ def eigenvalue_error(size: int) -> float:
 
 def product_errors(matrix: Matrix, weights: Array) -> Array:
     """For each row, a limit on the rounding error of every entry of ``matrix @ weights.T``."""
-    return np.asarray(sum_error(matrix.shape[1]) * (abs(matrix) @ np.abs(weights).max(axis=0)))
+    largest = np.abs(weights).max(axis=0)
+    return sum_error(matrix.shape[1]) * np.concatenate([abs(block) @ largest for block in row_blocks(matrix)])
 
 
 def gram_factor(gram: Array, entry_error: float) -> Array:

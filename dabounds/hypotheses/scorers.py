@@ -12,7 +12,7 @@ import numpy as np
 
 from dabounds.compute.arrays import Array, Matrix
 from dabounds.compute.distances import distance_error, squared_distances
-from dabounds.compute.workers import Budget
+from dabounds.compute.workers import Budget, blas_threads_for
 from dabounds.core.checks import check_positive, check_range
 from dabounds.core.inputs import as_matrix
 from dabounds.core.losses import ZERO_ONE, Loss, Ramp
@@ -211,7 +211,9 @@ class ScoreClass(HypothesisClass):
 
     def attained(self, problem: WeightedLoss, parameters: Parameters) -> float:
         """What the member with these parameters is proved to reach, in spite of rounding."""
-        return problem.at_least(self.scores(problem.matrix, parameters), self.score_errors(problem.matrix, parameters))
+        matrix = problem.matrix
+        with blas_threads_for(matrix.shape[0] * sum(part.size for part in parameters.values())):
+            return problem.at_least(self.scores(matrix, parameters), self.score_errors(matrix, parameters))
 
     def best_of(self, problem: WeightedLoss, members: Iterable[Parameters], limits: Iterable[float]) -> Optimum:
         """The best of some members, with the least of some proved limits."""

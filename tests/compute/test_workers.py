@@ -1,0 +1,29 @@
+"""The limit on NumPy's threads holds while it is needed, and no longer."""
+
+import scipy.linalg  # noqa: F401 (its pool must exist before the tests set the limits)
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from dabounds.compute.workers import blas_threads_for, one_blas_thread
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_only_brief_work_is_kept_to_one_thread():
+    with threadpool_limits(2, user_api="blas"):
+        with blas_threads_for(1e6):
+            assert blas_threads() == {1}
+        with blas_threads_for(1e12):
+            assert blas_threads() == {2}
+
+
+def test_the_last_of_two_overlapping_users_restores_the_threads():
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, user_api="blas"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == {2}

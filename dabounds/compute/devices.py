@@ -90,7 +90,9 @@ def to_operand(matrix: Matrix, device: torch.device, dtype: torch.dtype) -> torc
     entries = sparse.csr_array(matrix, copy=True)
     # This also sorts each row's entries, as torch requires.
     entries.sum_duplicates()
-    parts = map(torch.from_numpy, (entries.indptr, entries.indices, entries.data))
+    starts, columns, values = map(torch.from_numpy, (entries.indptr, entries.indices, entries.data))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(*parts, entries.shape, dtype=dtype, device=device, check_invariants=False)
+        return torch.sparse_csr_tensor(
+            starts, columns, values, entries.shape, dtype=dtype, device=device, check_invariants=False
+        )

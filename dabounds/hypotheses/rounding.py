@@ -30,7 +30,8 @@ def eigenvalue_error(size: int) -> float:
 def product_errors(matrix: Matrix, weights: Array) -> Array:
     """For each row, a limit on the rounding error of every entry of ``matrix @ weights.T``."""
     largest = np.abs(weights).max(axis=0)
-    return sum_error(matrix.shape[1]) * np.concatenate([abs(block) @ largest for block in row_blocks(matrix)])
+    sizes = np.concatenate([abs(block) @ largest for block in row_blocks(matrix)])
+    return np.asarray(sum_error(matrix.shape[1]) * sizes)
 
 
 def gram_factor(gram: Array, entry_error: float) -> Array:

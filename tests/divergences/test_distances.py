@@ -94,6 +94,20 @@ def test_squared_loss_discrepancy_equals_a_search_over_pairs(padding):
     )
 
 
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("target_scale", [0.5, 2])
+def test_squared_loss_discrepancy_of_wide_rows_equals_a_dense_eigenvalue(store, target_scale):
+    # Past 1000 columns ARPACK finds it. The scale decides the sign of the largest eigenvalue.
+    rng = np.random.default_rng(0)
+    Xs, Xt = (rng.normal(size=(n, 1100)) * (rng.random((n, 1100)) < 0.1) for n in (150, 90))
+    Xt *= target_scale
+    gap = Xs.T @ Xs / 150 - Xt.T @ Xt / 90
+    expected = 4 * 3**2 * np.abs(np.linalg.eigvalsh(gap)).max()
+    found = dab.squared_loss_discrepancy(store(Xs), store(Xt), radius=3)
+    assert (found.status, found.value) == ("exact", pytest.approx(expected, rel=1e-9))
+    assert 4 * abs(found.witness @ gap @ found.witness) == pytest.approx(expected, rel=1e-9)
+
+
 def test_discriminators_must_hold_the_disagreements():
     corners = [[0, 0], [1, 1]], [[0, 1], [1, 0]]
     for hypotheses in (dab.Stumps(), dab.Finite([dab.Stump(0, 0.5), dab.Stump(1, 0.5)])):

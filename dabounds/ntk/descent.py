@@ -56,12 +56,11 @@ def descend(
     train: LabelledRows,
     held_out: LabelledRows | None,
     limits: Limits,
-    device: torch.device,
     *,
     record_stops: bool = True,
 ) -> list[Training]:
     """Train each network on the squared loss until one of the limits is met. Each stops by itself."""
-    problem = Problem(train, held_out, device)
+    problem = Problem(train, held_out)
     replicas = [Replica(start, problem) for start in starts]
     goals = {replica: limits.tolerance * replica.label_scale() for replica in replicas}
     stack = Stack(replicas, problem, _step_precision(goals, train))

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import reduce
+from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -38,12 +39,12 @@ def _uses_numba(left: Directions, right: Directions) -> bool:
     return left.device.type == "cpu" and len(left) * len(right) >= _FUSED_ENTRIES
 
 
-def _map_cosines(tile: Tensor, row_lengths: Tensor, column_lengths: Tensor, limit: float) -> bool:
+def _map_cosines(tile: Tensor, row_lengths: Tensor, column_lengths: Tensor, limit: float) -> Tensor:
     """Turn cosines into entries. Those past ``limit`` in size become NaN; the result says if there are any."""
     marked = tile.abs() > limit
     tile.mul_(tile.neg().acos_()).mul_(row_lengths[:, None] / (2 * math.pi)).mul_(column_lengths)
     tile.masked_fill_(marked, math.nan)
-    return bool(marked.any())
+    return marked.any()
 
 
 def _mend(tile: Tensor, left: Directions, rows: slice, right: Directions, columns: slice) -> None:
@@ -61,30 +62,55 @@ def _mend(tile: Tensor, left: Directions, rows: slice, right: Directions, column
     tile[down, across] = (first @ second.T) * both_active * (left.lengths[rows][down] * right.lengths[columns][across])
 
 
-def _map_tile(tile: Tensor, left: Directions, rows: slice, right: Directions, columns: slice) -> None:
-    """Turn a tile of cosines into the Gram matrix's entries."""
+def _map_tile(
+    tile: Tensor, left: Directions, rows: slice, right: Directions, columns: slice, *, mend: bool
+) -> Tensor | bool:
+    """Turn a tile of cosines into the Gram matrix's entries. The result says if any needed mending."""
     lengths = left.lengths[rows], right.lengths[columns]
     on_diagonal = left is right and rows == columns
-    map_cosines = _map_cosines
+    map_cosines: Callable[..., Tensor | bool] = _map_cosines
     if _uses_numba(left, right):
         from dabounds.ntk import map_numba
 
         map_cosines = map_numba.map_cosines
     if on_diagonal:
         tile.fill_diagonal_(0)
-    if map_cosines(tile, *lengths, _NEARLY_PARALLEL):
+    is_marked = map_cosines(tile, *lengths, _NEARLY_PARALLEL)
+    if mend and is_marked:
         _mend(tile, left, rows, right, columns)
     if on_diagonal:
         tile.diagonal().copy_(lengths[0].square() / 2)
+    return is_marked
 
 
-def _tiles(left: Directions, right: Directions, *, size: int | None = None, top: int | None = None) -> Tiles:
-    """The Gram matrix's tiles, or those of the strip at row ``top``."""
+def _cosine_tiles(left: Directions, right: Directions, *, size: int | None = None, top: int | None = None) -> Tiles:
     shape = len(left), len(right)
-    for rows, columns, tile in product_tiles(
-        left.block, right.block, shape, left.device.type, symmetric=left is right, size=size, top=top
-    ):
-        _map_tile(tile, left, rows, right, columns)
+    return product_tiles(left.block, right.block, shape, left.device.type, symmetric=left is right, size=size, top=top)
+
+
+def _strip(left: Directions, right: Directions, top: int) -> Tiles:
+    """The Gram matrix's tiles in the strip at row ``top``."""
+    for rows, columns, tile in _cosine_tiles(left, right, size=_STRIP_ROWS, top=top):
+        _map_tile(tile, left, rows, right, columns, mend=True)
+        yield rows, columns, tile
+
+
+def _tiles(left: Directions, right: Directions) -> Tiles:
+    """The Gram matrix's tiles. One that needs mending comes as zeros, and again at the end.
+
+    So one read-back finds all such tiles, and a GPU need not wait for the host after each.
+    """
+    import torch
+
+    places = []
+    marks = []
+    for rows, columns, tile in _cosine_tiles(left, right):
+        places.append((rows, columns))
+        marks.append(torch.as_tensor(_map_tile(tile, left, rows, right, columns, mend=False)))
+        yield rows, columns, tile.masked_fill_(marks[-1], 0)
+    for rows, columns in compress(places, torch.stack(marks).tolist()):
+        tile = left.block(rows) @ right.block(columns).T
+        _map_tile(tile, left, rows, right, columns, mend=True)
         yield rows, columns, tile
 
 
@@ -103,7 +129,7 @@ def _over_tiles(left: Directions, right: Directions, work: Callable[[Tiles], Res
     def on_strip(top: int) -> Result:
         if torch.get_num_threads() > 1:
             torch.set_num_threads(1)
-        return work(_tiles(left, right, size=_STRIP_ROWS, top=top))
+        return work(_strip(left, right, top))
 
     worthwhile = torch.get_num_threads() > 1
     with threads_for(_STRIP_ROWS**2):

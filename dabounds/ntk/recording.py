@@ -20,18 +20,21 @@ _STOP_SPACING = 1.15
 
 @dataclass(frozen=True)
 class LabelledRows:
+    """``rows`` and ``labels`` are for the record, and ``on_device`` holds the rows in float64 for the descent."""
+
     rows: Array
     labels: Array
+    on_device: Tensor
 
 
 class Problem:
     """Training rows, then any held-out rows. Moves are kept in the span of the training rows, as gradients are."""
 
-    def __init__(self, train: LabelledRows, held_out: LabelledRows | None, device: torch.device) -> None:
+    def __init__(self, train: LabelledRows, held_out: LabelledRows | None) -> None:
         self.train = train
         self.n = len(train.rows)
         self.held_out_labels = np.empty(0) if held_out is None else held_out.labels
-        self.rows = to_tensor(train.rows if held_out is None else np.vstack([train.rows, held_out.rows]), device)
+        self.rows = train.on_device if held_out is None else torch.cat([train.on_device, held_out.on_device])
         self.norms: Tensor = torch.linalg.vector_norm(self.rows, dim=1)
         self.basis = torch.linalg.qr(self.rows[: self.n].T).Q if self.n < self.rows.shape[1] else None
         self.coordinates = self.rows if self.basis is None else self.rows @ self.basis

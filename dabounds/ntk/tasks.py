@@ -31,6 +31,11 @@ class KernelRows:
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
+    @property
+    def pattern(self) -> Rows:
+        """Rows that further samples are read like. Of a tensor, only the width matters."""
+        return Rows(np.zeros((1, self.matrix.shape[1])), self.name) if self.read is None else self.read
+
 
 def checked_rows(
     X: Any, name: str, like: KernelRows | None = None, *, device: torch.device | None = None
@@ -39,7 +44,7 @@ def checked_rows(
     needs_encoding = like is not None and like.read is not None and like.read.is_encoded
     resident = None if device is None or needs_encoding else resident_rows([X], device)
     if resident is None:
-        read = as_rows(X, name, like=None if like is None else like.read)
+        read = as_rows(X, name, like=None if like is None else like.pattern)
         rows = KernelRows(name, read.matrix, read)
         largest = max(float(rows.matrix.max()), -float(rows.matrix.min()))
     else:

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dabounds.compute.arrays import dense
-from dabounds.compute.devices import device_for
+from dabounds.compute.arrays import dense, is_tensor
+from dabounds.compute.devices import device_for, to_tensor
 from dabounds.core.checks import Seed, check_count, check_fraction, check_positive, check_range
 from dabounds.core.fingerprints import fingerprints, shared_beyond_chance
 from dabounds.ntk.descent import Limits, descend
@@ -22,6 +22,9 @@ from dabounds.ntk.recording import LabelledRows
 from dabounds.ntk.runs import FineTuning
 from dabounds.ntk.tasks import Task, as_pair, as_tasks
 
+if TYPE_CHECKING:
+    import torch
+
 # Hidden inputs this many times the labels' size hardly ever change sign, so the network stays close to linear.
 _LAZY_START = 1e4
 _LARGEST_START = 1e10
@@ -30,11 +33,13 @@ _MAX_SEEDS = 10_000
 _STACK_ENTRIES = {"cpu": 1 << 22, "cuda": 1 << 27}
 
 
-def _copied(task: Task) -> LabelledRows:
+def _copied(task: Task, device: torch.device) -> LabelledRows:
     """Copies, so that a run stays as it is if the caller's arrays change."""
     if task.labels.shape[1] != 1:
         raise ValueError(f"{task.label_name} must hold one label for each row, as the network has one output")
-    return LabelledRows(dense(task.rows.matrix).copy(), task.labels[:, 0].copy())
+    given = task.rows.matrix
+    rows = dense(given).copy()
+    return LabelledRows(rows, task.labels[:, 0].copy(), to_tensor(given if is_tensor(given) else rows, device).double())
 
 
 def _largest_array(n_rows: int, n_inputs: int, width: int) -> int:
@@ -57,9 +62,11 @@ def _generators(seeds: Iterable[Seed]) -> list[np.random.Generator]:
     return [np.random.default_rng(seed) for seed in listed]
 
 
-def _start_scale(kappa: float | None, paired: bool, source: Task, target: Task) -> float:
+def _start_scale(kappa: float | None, paired: bool, source: LabelledRows, target: LabelledRows) -> float:
     """The default reads only the source, because the bound needs a start that does not depend on the target."""
-    source_unit, target_unit = (typical_norm(task.labels) / typical_norm(task.rows.matrix) for task in (source, target))
+    source_unit, target_unit = (
+        typical_norm(task.labels[:, None]) / typical_norm(task.rows) for task in (source, target)
+    )
     kappa = (_LAZY_START if paired else 1) * source_unit if kappa is None else check_positive(kappa, "kappa")
     if kappa > _LARGEST_START * min(source_unit, target_unit):
         raise ValueError(f"kappa={kappa:.3g} is so large that rounding would hide the labels; lower it, or rescale XQ")
@@ -121,8 +128,10 @@ def fine_tune_many(
     [4, 4, 4]
     """
     where = device_for(device, XP, XQ)
-    source, target = as_tasks(XP, yP, XQ, yQ)
-    scored = None if held_out is None else as_pair(held_out, "held_out", target)
+    # The record needs a copy of the rows on the host, so arrays are checked there.
+    home = where if is_tensor(XP) or is_tensor(XQ) else None
+    source, target = as_tasks(XP, yP, XQ, yQ, home)
+    scored = None if held_out is None else as_pair(held_out, "held_out", target, home)
     width = check_count(width, "width", maximum=MAX_WIDTH)
     if paired and width % 2:
         raise ValueError(f"width must be even for paired units, got {width}")
@@ -136,11 +145,11 @@ def fine_tune_many(
         last_step=None if last_step is None else check_count(last_step, "last_step", 0),
     )
     generators = _generators(seeds)
-    kappa = _start_scale(kappa, paired, source, target)
 
-    pretrain = _copied(source)
-    train = _copied(target)
-    test = None if scored is None else _copied(scored)
+    pretrain = _copied(source, where)
+    train = _copied(target, where)
+    test = None if scored is None else _copied(scored, where)
+    kappa = _start_scale(kappa, paired, pretrain, train)
     if test is not None and (shared := shared_beyond_chance(fingerprints(train.rows), fingerprints(test.rows))):
         raise ValueError(f"{shared} of the {len(test.rows)} rows of held_out are rows of XQ")
 
@@ -151,9 +160,9 @@ def fine_tune_many(
         starts = [random_network(n_inputs, width, kappa, paired, generator) for generator in stacked]
         if source.rows.read is not None:
             starts = [start.reading_as(source.rows.read) for start in starts]
-        pretrained = descend(starts, pretrain, None, limits, where, record_stops=False)
-        tuned = descend([each.network for each in pretrained], train, test, tuning_limits, where)
-        afresh = descend(starts, train, test, limits, where) if scratch else [None] * len(starts)
+        pretrained = descend(starts, pretrain, None, limits, record_stops=False)
+        tuned = descend([each.network for each in pretrained], train, test, tuning_limits)
+        afresh = descend(starts, train, test, limits) if scratch else [None] * len(starts)
         runs += [FineTuning(*stages, kappa) for stages in zip(pretrained, tuned, afresh, strict=True)]
     _warn_if_cut_short(runs)
     return runs

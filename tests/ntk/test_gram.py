@@ -14,6 +14,7 @@ from scipy import sparse
 
 from dabounds import ntk
 from dabounds.ntk import kernel
+from dabounds.ntk.directions import Directions
 
 
 def entrywise(X, Z):
@@ -65,6 +66,15 @@ def test_many_tiles(device, path):
     np.testing.assert_allclose(H[np.ix_(some, some)], entrywise(X[some], X[some]), rtol=1e-12, atol=1e-13)
     np.testing.assert_array_equal(H, H.T)
     np.testing.assert_allclose(ntk.gram(X[:700], X, device=device), H[:700], rtol=1e-12, atol=1e-13)
+
+
+def test_a_product_counts_each_mended_tile_once(device, path):
+    rng = np.random.default_rng(1)
+    X, vectors = rng.normal(size=(1100, 7)), rng.normal(size=(1100, 2))
+    X[1050], X[30] = 3 * X[2], -X[5]
+    rows = Directions(X, torch.device(device))
+    product = kernel.kernel_product(rows, rows, torch.tensor(vectors, device=device))
+    np.testing.assert_allclose(product.cpu(), ntk.gram(X, device=device) @ vectors, atol=1e-10)
 
 
 def test_threads_share_a_matrix_and_a_product(monkeypatch):

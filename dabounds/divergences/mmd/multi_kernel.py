@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from dabounds.core.checks import Seed, check_choice, check_fraction
 from dabounds.core.held_out import unseen_assumption
 from dabounds.core.quantity import Quantity
+from dabounds.core.samples import Samples
 from dabounds.divergences.mmd.estimates import population_mmd2
 from dabounds.divergences.mmd.mixture import FEWEST_ROWS_TO_CHOOSE, most_powerful, read_bandwidths
 from dabounds.divergences.mmd.samples import Pair, Selection, read_pair
@@ -129,11 +131,15 @@ def multi_kernel_mmd(
     rows.take(*selection.counted()).require(FEWEST_ROWS_TO_CHOOSE)
     for_choice, for_use = selection.halves(generator)
 
+    @cache
+    def samples() -> Samples:
+        return rows.read or as_samples(Xs, Xt)
+
     def activations(name: Any, layer: Any) -> Pair:
         if layer is None:
             return rows
         if not isinstance(layer, tuple | list) or len(layer) != 2:
-            mapped = (rows.read or as_samples(Xs, Xt)).under(layer)
+            mapped = samples().under(layer)
             return Pair(mapped.source.matrix, mapped.target.matrix)
         title = f"layers[{name!r}]"
         pair = read_pair(layer[0], layer[1], device, all_pairs=all_pairs, names=(f"{title}[0]", f"{title}[1]"))

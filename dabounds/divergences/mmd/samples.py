@@ -90,12 +90,14 @@ class Selection:
     @staticmethod
     def of_all(pair: Pair, groups: Any) -> Selection:
         n, m = pair.sizes
-        if pair.read is None and groups is None and not any(map(_has_repeats, (pair.source, pair.target))):
-            source = Units(np.arange(n))
-            target = Units(np.arange(m))
-        else:
+        if pair.read is not None or isinstance(groups, str) or any(map(_has_repeats, (pair.source, pair.target))):
             # Telling copies from chance takes one look at the rows on the host.
             source, target = find_units(pair.read or as_samples(pair.source, pair.target), groups=groups)
+        elif groups is None:
+            source, target = Units(np.arange(n)), Units(np.arange(m))
+        else:
+            # Only the groups join distinct rows, so the rows' numbers can stand in for them.
+            source, target = find_units(as_samples(np.arange(n), np.arange(m)), groups=groups)
         return Selection((np.arange(n), np.arange(m)), (source, target))
 
     def counted(self) -> tuple[Array, Array]:

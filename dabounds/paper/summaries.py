@@ -94,9 +94,12 @@ def means(
 
 def _baseline_names(grouped: Grouped, baseline: Any) -> tuple[str, ...]:
     wanted = tuple(map(as_name, baseline if isinstance(baseline, tuple | list) else [baseline]))
+    titles = {names: ", ".join(filter(None, names)) for names in grouped.lines}
     found = [names for names in grouped.lines if names[: len(wanted)] == wanted]
+    if not found and isinstance(baseline, str):
+        found = [names for names, title in titles.items() if title.replace(" ", "") == baseline.replace(" ", "")]
     if len(found) != 1:
-        known = "; ".join(", ".join(filter(None, names)) for names in grouped.lines)
+        known = "; ".join(titles.values())
         raise ValueError(f"baseline must name one line, but {baseline!r} names {len(found)} of these: {known}")
     return found[0]
 
@@ -142,7 +145,7 @@ def differences(
     values : str or list of str
         The keys that hold the numbers.
     baseline : str or tuple
-        The line to subtract: its first name, or as many of its names as single it out.
+        The line to subtract: its first name, as many of its names as single it out, or all of them joined by commas.
     index : str or list of str
         The keys that name a line of the table.
     columns : str, optional

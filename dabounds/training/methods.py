@@ -300,7 +300,7 @@ class MDD(Adaptation):
     Parameters
     ----------
     gamma : float, default 4.0
-        The weight of agreeing on the source, which stands for a margin of ``log(gamma)``.
+        The weight of agreeing on the source, which stands for a margin of ``log(gamma) / 2``.
     weight : float, optional
         The coefficient that the reversal layer rises to. By default 0.25, but 0.05 on fixed features whose
         classes overlap in the source.

@@ -81,3 +81,11 @@ def test_names_stay_text_in_latex():
 def test_a_table_that_would_mislead_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         dab.paper.differences(**{"rows": ROWS, "values": "score", "baseline": "plain"} | LAYOUT | changes)
+
+
+@pytest.mark.parametrize("typed", ["plain, A", "plain,A"])
+def test_a_baseline_can_be_typed_as_the_refusal_lists_it(typed):
+    def table(baseline):
+        return dab.paper.differences(ROWS, "score", baseline=baseline, index=["method", "task"]).markdown()
+
+    assert table(typed) == table(("plain", "A")) != table(("plain", "B"))

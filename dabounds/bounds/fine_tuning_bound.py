@@ -16,7 +16,7 @@ from dabounds.core.inputs import Rows
 from dabounds.core.quantity import Quantity
 from dabounds.core.sample_size import square_root_law
 from dabounds.core.samples import Samples
-from dabounds.core.units import Units, columns_explain_repeats, find_units
+from dabounds.core.units import Units, copies_among, find_units
 from dabounds.ntk.generalisation import StopTerms, Terms, leading_term
 from dabounds.ntk.runs import FineTuning, Stop, are_signs
 
@@ -61,15 +61,12 @@ def _copies_of_source_rows(run: FineTuning, units: Units) -> Array:
     """Marks the target rows that were pre-trained on. Raises if they are too many to be stray copies."""
     source = run.pretraining.rows
     target = run.tuning.rows
-    is_copy = np.isin(exact_hashes(target), exact_hashes(source))
-    copies = np.flatnonzero(is_copy)
-    if len(copies) and columns_explain_repeats(target, copies, np.ones(len(copies)), len(source)):
-        is_copy[:] = False
+    is_copy = copies_among(Rows(target, "XQ"), np.isin(exact_hashes(target), exact_hashes(source)), len(source))
     shared = shared_beyond_chance(fingerprints(source), fingerprints(target))
     if shared or 2 * len(np.unique(units.numbers[is_copy])) > units.count:
         raise ValueError(
-            f"XP and XQ of run share {shared or len(copies)} rows; the bound holds only if the pre-trained weights do "
-            "not depend on the target rows"
+            f"XP and XQ of run share {shared or is_copy.sum()} rows; the bound holds only if the pre-trained weights "
+            "do not depend on the target rows"
         )
     return is_copy
 

@@ -148,14 +148,25 @@ class Evaluation:
     def target_losses(self) -> Array:
         return self.loss(self.outputs[self.samples.n :], self.target_codes)
 
+    @property
+    def has_only_outputs(self) -> bool:
+        """Whether the rows are the model's saved outputs, and no ``features`` describe them."""
+        return self.features is None and self._rows_are_outputs
+
+    @property
+    def _rows_are_outputs(self) -> bool:
+        return self.samples.are_outputs_of(self.model, None if self.loss.is_numeric else self.classes)
+
+    @property
+    def identifying_rows(self) -> Samples:
+        """What tells the rows apart. For saved outputs that is their ``features``, if those are given."""
+        return self.features if isinstance(self.features, Samples) and self._rows_are_outputs else self.samples
+
     def find_units(self, groups: Any = None) -> tuple[Units, ...]:
-        """Each sample's independent units. Saved scores are told apart by their ``features``, if those are given."""
+        """Each sample's independent units."""
         if groups is None and self.units is not None:
             return self.units
-        has_features = isinstance(self.features, Samples) and not isinstance(groups, str)
-        by_features = has_features and self.samples.are_outputs_of(self.model, self.classes)
-        samples = self.representation if by_features else self.samples
-        return tuple(find_units(samples, labels=self.source_labels, groups=groups))
+        return tuple(find_units(self.identifying_rows, labels=self.source_labels, groups=groups))
 
     def take(self, *indices: Array) -> Evaluation:
         """The same on some rows of each sample, given by their numbers. The model is not run again."""

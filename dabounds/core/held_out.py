@@ -16,7 +16,7 @@ from dabounds.core.inputs import Rows
 from dabounds.core.models import Model
 from dabounds.core.sample_size import square_root_law
 from dabounds.core.samples import Samples
-from dabounds.core.units import Units, columns_explain_repeats
+from dabounds.core.units import Units, copies_among
 
 INDEPENDENT_ROWS = "the rows of each domain are independent draws from it"
 _INDEPENDENT_GROUPS = (
@@ -54,13 +54,10 @@ def _fitted_parts(evaluation: Evaluation, rivals: Sequence[Model]) -> Iterator[t
 def copies_of_training_rows(models: list[Model], rows: Rows, role: str) -> Array:
     """Marks the rows that a model was fitted on. Raises if they are too many to be stray copies."""
     refuse_training_rows(models, rows, role)
-    matches, n_training_rows = matches_training_rows(models, rows)
-    matched = np.flatnonzero(matches)
-    if not len(matched) or columns_explain_repeats(rows.identity, matched, np.ones(len(matched)), n_training_rows):
-        return np.zeros(len(rows), dtype=bool)
-    if 2 * len(matched) > len(rows):
-        raise TrainingRowsError.of(len(matched), rows, role)
-    return matches
+    copies = copies_among(rows, *matches_training_rows(models, rows))
+    if 2 * copies.sum() > len(rows):
+        raise TrainingRowsError.of(int(copies.sum()), rows, role)
+    return copies
 
 
 def refuse_fitted_rows(evaluation: Evaluation, rivals: Sequence[Model] = ()) -> list[Array]:

@@ -20,6 +20,7 @@ from dabounds.core.modules import feature_output, main_output, run_module
 Domain: TypeAlias = Literal["source", "target"]
 Model: TypeAlias = Any
 _DENSE_ENTRIES = 1 << 22
+_SCORING_METHODS = ("decision_function", "predict_proba")
 _PROBABILITY_TITLE = re.compile(r"prob|^p($|[\W_])", re.IGNORECASE)
 
 
@@ -219,12 +220,15 @@ def _read_output(raw: Any, model: Model, name: str, known: Array, *, are_scores:
     return Output(_as_scores(values, name)) if are_scores else _interpret(values, name, known)
 
 
+def has_scoring_method(model: Model) -> bool:
+    """Whether the model may give scores by another call than the one that gives its labels."""
+    return any(hasattr(model, method) for method in _SCORING_METHODS)
+
+
 def evaluate(model: Model, rows: Rows, domain: Domain, known: Array, *, scores: bool = False) -> Output:
-    """A model's labels or scores on the rows. With ``scores``, labels alone are refused."""
+    """A model's labels or scores on the rows. With ``scores``, a method that gives scores is preferred."""
     name = _output_name(model, rows)
-    raw = _raw_output(
-        model, rows, domain, ("decision_function", "predict_proba", "predict") if scores else ("predict",)
-    )
+    raw = _raw_output(model, rows, domain, (*_SCORING_METHODS, "predict") if scores else ("predict",))
     classes = getattr(owner(model), "classes_", None)
     if classes is not None:
         classes = as_labels(classes, "the model's classes_", len(classes))
@@ -235,8 +239,6 @@ def evaluate(model: Model, rows: Rows, domain: Domain, known: Array, *, scores: 
         raise ValueError(
             f"{name} must hold a label or a row of scores for each of {len(rows)} rows, got {output.values.shape}"
         )
-    if scores and not output.is_scores:
-        raise NoScoresError("a margin needs a model that gives scores, but this one gives labels")
     if output.is_scores and classes is not None and len(classes) != output.values.shape[1]:
         raise ValueError(f"{name} has {output.values.shape[1]} columns, but the model has {len(classes)} classes")
     return output if output.classes is not None else Output(output.values, classes)

@@ -12,7 +12,16 @@ import numpy as np
 from dabounds.compute.arrays import Array, Matrix, stack_rows, to_numpy
 from dabounds.core.inputs import Rows
 from dabounds.core.labels import column_classes, merge_classes
-from dabounds.core.models import Domain, Model, Output, evaluate, real_values, represent
+from dabounds.core.models import (
+    Domain,
+    Model,
+    NoScoresError,
+    Output,
+    evaluate,
+    has_scoring_method,
+    real_values,
+    represent,
+)
 from dabounds.core.reading import Reading, SampleRead, listed
 
 LEFT_OUT = "left out of the features"
@@ -123,12 +132,19 @@ class Samples:
         return taken
 
     def outputs(self, model: Model, known: Array, *, scores: bool = False) -> list[Output]:
-        key = id(model), scores
+        """Each sample's labels or scores. With ``scores``, labels alone are refused."""
+        by_scoring_method = scores and has_scoring_method(model)
+        key = id(model), by_scoring_method
         if key not in self._outputs:
             # The model is kept so that its id is not reused.
-            outputs = [evaluate(model, rows, domain, known, scores=scores) for domain, rows in self.parts.items()]
-            self._outputs[key] = model, outputs
-        return self._outputs[key][1]
+            self._outputs[key] = (
+                model,
+                [evaluate(model, rows, domain, known, scores=by_scoring_method) for domain, rows in self.parts.items()],
+            )
+        outputs = self._outputs[key][1]
+        if scores and not all(output.is_scores for output in outputs):
+            raise NoScoresError("a margin needs a model that gives scores, but this one gives labels")
+        return outputs
 
     def values(self, model: Model) -> Array:
         """A regression model's number for each row."""
@@ -136,11 +152,14 @@ class Samples:
             self._values[id(model)] = model, [real_values(model, rows, domain) for domain, rows in self.parts.items()]
         return np.concatenate(self._values[id(model)][1])
 
-    def are_outputs_of(self, model: Model, known: Array) -> bool:
-        """Whether the rows are the model's own saved outputs, as for "precomputed" or ``lambda X: X``."""
+    def are_outputs_of(self, model: Model, known: Array | None) -> bool:
+        """Whether the rows are the model's own saved outputs, as for "precomputed" or ``lambda X: X``.
+
+        ``known`` is None for a regression model.
+        """
         if isinstance(model, str):
             return True
-        values = self.outputs(model, known)[0].values
+        values = self.values(model)[: self.n] if known is None else self.outputs(model, known)[0].values
         if self.source.is_encoded or values.size != self.n * self.n_features:
             return False
         return np.array_equal(values.reshape(self.n, -1), to_numpy(self.source.matrix))

@@ -47,7 +47,7 @@ def _value_counts(matrix: Matrix, rows: Array) -> Array:
     return np.column_stack(counts)
 
 
-def columns_explain_repeats(matrix: Matrix, rows: Array, repeats: Array, n_draws: int) -> bool:
+def _columns_explain_repeats(matrix: Matrix, rows: Array, repeats: Array, n_draws: int) -> bool:
     """Whether the columns have so few values that each of ``rows`` could recur ``repeats`` times in ``n_draws``."""
     if sparse.issparse(matrix):
         # A column that none of these rows sets makes them little rarer.
@@ -60,6 +60,14 @@ def columns_explain_repeats(matrix: Matrix, rows: Array, repeats: Array, n_draws
     is_measured = (counts == equal_rows[:, None]).sum(axis=1) >= 2
     log_expected = math.log(_DEPENDENCE * n_draws) + np.log(counts / len(matrix)).sum(axis=1)
     return bool(np.mean(~is_measured & (log_expected >= np.log(repeats))) >= 0.5)
+
+
+def copies_among(rows: Rows, matches: Array, n_others: int) -> Array:
+    """Of the marked rows, which each equal one of ``n_others``, marks the copies: none, if they match by chance."""
+    matched = np.flatnonzero(matches)
+    if len(matched) and _columns_explain_repeats(rows.identity, matched, np.ones(len(matched)), n_others):
+        return np.zeros(len(rows), dtype=bool)
+    return matches
 
 
 def _is_one_number(matrix: Matrix) -> bool:
@@ -114,7 +122,7 @@ def _copies(matrix: Matrix, labels: Array | None, *, is_coarse: bool) -> tuple[A
     is_coarse = (
         is_coarse
         or (labels is not None and _labels_conflict(numbers, labels))
-        or columns_explain_repeats(matrix, repeated, counts[counts > 1] - 1, len(numbers))
+        or _columns_explain_repeats(matrix, repeated, counts[counts > 1] - 1, len(numbers))
     )
     # Each sample shows for itself whether rounding explains its repeats.
     if is_coarse or _rounding_explains_repeats(matrix):

@@ -16,7 +16,7 @@ from dabounds.core.inputs import Rows
 from dabounds.core.labels import is_missing
 from dabounds.core.models import Model
 from dabounds.core.samples import Samples
-from dabounds.core.units import Units, columns_explain_repeats, rank_among_equals
+from dabounds.core.units import Units, copies_among, rank_among_equals
 
 Over: TypeAlias = Literal["domain", "rows"]
 _MOST_GROUPS = 100
@@ -40,10 +40,7 @@ def _fitted_rows(models: list[Model], target: Rows, checked: Array, *, labelled_
 
     Raises if a model shows that it was fitted on others of the ``checked`` rows, but not on which.
     """
-    matches, n_training_rows = matches_training_rows(models, target, labelled_only=labelled_only)
-    matched = np.flatnonzero(matches)
-    if len(matched) and columns_explain_repeats(target.identity, matched, np.ones(len(matched)), n_training_rows):
-        matches = np.zeros(len(target), dtype=bool)
+    matches = copies_among(target, *matches_training_rows(models, target, labelled_only=labelled_only))
     others = np.flatnonzero(checked & ~matches)
     if len(others):
         rows = target if len(others) == len(target) else target.take(others)

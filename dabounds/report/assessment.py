@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dabounds.bounds.label_free_bound import label_free_answer
-from dabounds.bounds.labelled_bound import labelled
 from dabounds.compute.arrays import Array, to_numpy
 from dabounds.core.checks import check_choice, check_fraction, check_range
 from dabounds.core.evaluation import Evaluation
@@ -19,7 +18,11 @@ from dabounds.core.losses import ZERO_ONE, Loss
 from dabounds.core.models import Model
 from dabounds.core.quantity import Quantity
 from dabounds.core.rates import rate_over_units
+from dabounds.core.units import Units
 from dabounds.divergences.comparison import Comparison, compare_domains
+from dabounds.labelling.given import bound_from_labels
+from dabounds.labelling.pool import subgroups
+from dabounds.labelling.question import Question
 from dabounds.labelling.result import LabelledBound
 from dabounds.report.result import Report
 from dabounds.report.rows import AuditRows
@@ -30,8 +33,7 @@ if TYPE_CHECKING:
     from dabounds.hypotheses import HypothesisClass
 
 
-def _named_groups(evaluation: Evaluation) -> list[Array | None] | None:
-    units = evaluation.find_units()
+def _named_groups(units: tuple[Units, ...]) -> list[Array | None] | None:
     return [own.numbers if own.grouped else None for own in units] if any(own.grouped for own in units) else None
 
 
@@ -57,7 +59,6 @@ class Assessment:
     """The rows and the options of an audit, which may report on several models."""
 
     rows: AuditRows
-    loss: Loss
     delta: float
     seed: int
     over: Any = "domain"
@@ -73,6 +74,10 @@ class Assessment:
             raise ValueError(f"by must name a column, or give a value for each of the {self.rows.samples.m} rows of Xt")
         if isinstance(self.by, str):
             self._by_values(self.rows.every_row.target)
+
+    @property
+    def loss(self) -> Loss:
+        return self.rows.loss
 
     def unseen_rows(self, model: Model, *, fitted_here: bool) -> Part:
         """A model that was fitted on the split has seen target rows only if it adapts, or as copies of the source's."""
@@ -94,27 +99,17 @@ class Assessment:
         target_rows = self.rows.every_row.target if self.over == "rows" else unseen.target
         if not np.isin(self.rows.labelled_rows, target_rows).any():
             return None
-        evaluation = whole.take(self.rows.every_row.source, target_rows)
-        return labelled(
-            evaluation.model,
-            evaluation.samples.source,
-            evaluation.source_labels,
-            evaluation.samples.target,
-            self.rows.labels_of(target_rows),
-            over=self.over,
-            loss=self.loss,
-            by=self._by_values(target_rows),
-            features=evaluation.features,
-            groups=_named_groups(evaluation),
-            delta=self.delta,
-            rng=self.seed,
-        )
+        is_whole = len(target_rows) == whole.samples.m
+        evaluation = whole if is_whole else whole.take(self.rows.every_row.source, target_rows)
+        by = subgroups(self._by_values(target_rows), evaluation.samples.target)
+        question = Question(evaluation, versus=None, over=self.over, by=by, delta=self.delta)
+        return bound_from_labels(question, self.rows.labels_of(target_rows), self.seed)
 
     @cached_property
     def comparison(self) -> Comparison:
         """It does not depend on the model, so every row serves."""
         samples = self.rows.samples.under(self.rows.features)
-        groups: Any = [own.numbers if own.grouped else None for own in self.rows.units]
+        groups: Any = _named_groups(self.rows.units)
         if self.rows.features is None and self.rows.group_column is not None:
             groups = self.rows.group_column
         return compare_domains(samples.source, samples.target, groups=groups, delta=self.delta, rng=self.seed)
@@ -130,7 +125,10 @@ class Assessment:
     ) -> Report:
         """``from_plan`` is the limit that a labelling plan gave, which stands in for the target's own labels."""
         rows = self.rows
-        whole = rows.evaluate(model, self.loss)
+        whole = rows.evaluate(model)
+        if from_plan is None and 0 < len(rows.labelled_rows) < rows.samples.m and not self.loss.is_numeric:
+            # The guesses need every row's scores. Every part that is taken afterwards shares them.
+            _ = whole.logits
         unseen = self.unseen_rows(model, fitted_here=fitted_here)
         evaluation = whole.take(unseen.source, unseen.target) if fitted_here else whole
         label_free = None
@@ -162,7 +160,7 @@ class Assessment:
             target_units=rows.units[1],
             new_labels={} if self.loss.is_numeric else rows.new_labels,
             asks_by_group=self.by is not None,
-            compares_outputs=isinstance(model, str) and rows.features is None,
+            compares_outputs=whole.has_only_outputs,
             delta=self.delta,
             model=model,
             pending_theory=PendingTheory(plan),

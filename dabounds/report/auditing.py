@@ -149,15 +149,16 @@ def audit(
         as_samples(Xs, Xt),
         ys,
         y_target,
+        model=model,
+        is_fitted=not is_unfitted,
+        loss=loss,
         holdout=holdout,
         rng=generator,
         features=features,
         groups=groups,
-        model=None if is_unfitted else model,
     )
     assessment = Assessment(
         rows,
-        loss=rows.loss(loss, model),
         delta=delta,
         seed=int(generator.integers(2**31)),
         over=over,

@@ -17,9 +17,17 @@ from dabounds.core.losses import Loss, loss_for
 from dabounds.core.models import Model, is_regression
 from dabounds.core.reading import Reading
 from dabounds.core.samples import Samples
-from dabounds.core.units import Units, columns_explain_repeats, find_units
+from dabounds.core.units import Units, copies_among, find_units
 from dabounds.report.splitting import Part, Split
 from dabounds.tables.inputs import encoded_on
+
+
+def _loss_for(given: Any, model: Model, samples: Samples, labels: Array) -> Loss:
+    """The loss that was asked for, or else the one that suits the labels and the model."""
+    loss = loss_for(given, labels, is_regression=is_regression(model, samples.source, labels))
+    if not loss.is_numeric and is_continuous(labels) and (labels % 1).any():
+        raise ValueError(f"loss must be absolute:CAP or squared:CAP, since the labels are measurements, got {given!r}")
+    return loss
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class AuditRows:
     """``target_labels`` belong to the target's ``labelled_rows``. ``features`` is None, a map, or `Samples`."""
 
     samples: Samples
+    loss: Loss
     source_labels: Array
     labelled_rows: Array
     target_labels: Array
@@ -51,12 +60,14 @@ class AuditRows:
         ys: Any,
         y_target: Any,
         *,
+        model: Model,
+        is_fitted: bool,
+        loss: Any,
         holdout: float,
         rng: np.random.Generator,
         features: Any = None,
         groups: Any = None,
         reading: Reading | None = None,
-        model: Model = None,
     ) -> AuditRows:
         """Where the rows are a fitted ``model``'s saved outputs, ``features`` tell them apart and describe them."""
         source_labels = as_labels(ys, "ys", samples.n)
@@ -69,8 +80,10 @@ class AuditRows:
         merge_classes({"ys": source_labels} | ({"y_target": target_labels} if len(target_labels) else {}))
         if isinstance(features, tuple | list):
             features = samples.under(features)
-        has_both = model is not None and isinstance(features, Samples)
-        described = features if has_both and samples.are_outputs_of(model, np.unique(source_labels)) else samples
+        loss = _loss_for(loss, model, samples, source_labels)
+        described = samples
+        if is_fitted and isinstance(features, Samples):
+            described = Evaluation.of(model, samples, source_labels, loss=loss, features=features).identifying_rows
         units = tuple(find_units(described, labels=source_labels, groups=groups))
         if reading is None:
             source_read, target_read = described.reading.samples
@@ -78,6 +91,7 @@ class AuditRows:
             reading = replace(described.reading, samples=(source_read, target_read))
         return AuditRows(
             samples=samples,
+            loss=loss,
             source_labels=source_labels,
             labelled_rows=labelled_rows,
             target_labels=target_labels,
@@ -104,13 +118,9 @@ class AuditRows:
     def _copies_of(self, source_rows: Array) -> Array:
         """The rows of the target's units that repeat these source rows, as in an export that has grown."""
         source, target = self._hashes
-        matched = np.flatnonzero(np.isin(target, source[source_rows]))
-        if not len(matched):
-            return matched
-        if columns_explain_repeats(self.described.target.identity, matched, np.ones(len(matched)), len(source_rows)):
-            return matched[:0]
+        copies = copies_among(self.described.target, np.isin(target, source[source_rows]), len(source_rows))
         numbers = self.units[1].numbers
-        return np.flatnonzero(np.isin(numbers, numbers[matched]))
+        return np.flatnonzero(np.isin(numbers, numbers[copies]))
 
     @cached_property
     def copies_of_fitting_rows(self) -> Array:
@@ -143,19 +153,9 @@ class AuditRows:
         samples = encoded_on(features or self.samples, fitting.source).take(fitting.source, fitting.target)
         return FittingRows(samples.source, labels, samples.target)
 
-    def loss(self, given: Any, model: Model) -> Loss:
-        """The loss that was asked for, or else the one that suits the labels and the model."""
-        labels = self.source_labels
-        loss = loss_for(given, labels, is_regression=is_regression(model, self.samples.source, labels))
-        if not loss.is_numeric and is_continuous(labels) and (labels % 1).any():
-            raise ValueError(
-                f"loss must be absolute:CAP or squared:CAP, since the labels are measurements, got {given!r}"
-            )
-        return loss
-
-    def evaluate(self, model: Model, loss: Loss) -> Evaluation:
+    def evaluate(self, model: Model) -> Evaluation:
         """On every row. It holds no target label."""
-        evaluation = Evaluation.of(model, self.samples, self.source_labels, loss=loss, features=self.features)
+        evaluation = Evaluation.of(model, self.samples, self.source_labels, loss=self.loss, features=self.features)
         return replace(evaluation, units=self.units)
 
     def labels_of(self, target_rows: Array) -> Array:

@@ -62,9 +62,7 @@ class Harm:
         judged = JudgedRows.draw(evaluation, rng)
         answers = judged.answers(evaluation)
         n = judged.n
-        on_scores = evaluation.features is None and evaluation.samples.are_outputs_of(
-            evaluation.model, evaluation.classes
-        )
+        on_scores = evaluation.has_only_outputs
         if on_scores:
             findings = ColumnFindings(judged, (), np.zeros(judged.m, dtype=bool))
         else:

@@ -142,3 +142,63 @@ def test_a_column_that_the_model_relies_on_is_named_when_it_is_zeroed():
     report = dab.audit(LogisticRegression(), source, ys, target.assign(grade=0))
     assert "'grade'" in report.answer[0].split(". ")[0]
     assert report.limit.value >= np.mean(report.model.predict(target.assign(grade=0)) != yt)
+
+
+@pytest.mark.parametrize("labels", [None, yt, np.where(np.arange(400) % 4, np.nan, yt)], ids=["none", "all", "some"])
+def test_a_function_runs_once_on_each_sample(labels):
+    sizes = []
+
+    def model(X):
+        sizes.append(len(X))
+        return X[:, :1] * [-1, 1]
+
+    dab.audit(model, Xs[:300], ys[:300], Xt, labels)
+    assert sizes == [300, 400]
+
+
+def test_an_estimator_gives_its_labels_and_its_scores_once_however_many_rows_there_are():
+    calls = []
+
+    class Counted:
+        def predict(self, X):
+            calls.append(("predict", len(X)))
+            return (X[:, 0] > 0).astype(int)
+
+        def decision_function(self, X):
+            calls.append(("scores", len(X)))
+            return X[:, 0]
+
+    source, labels, target, truths = dab.datasets.GaussianShift(shift=0.3, n_features=3).sample(4100, 4200)
+    dab.audit(Counted(), source, labels, target, np.where(np.arange(4200) % 100, np.nan, truths))
+    assert calls == [("predict", 4100), ("predict", 4200), ("scores", 4100), ("scores", 4200)]
+
+
+def test_an_audit_compares_copied_rows_as_compare_domains_does():
+    """A tenth of all rows is flagged in each domain. Of the distinct rows, it is half in the source."""
+    flags = np.arange(400) < 200, np.arange(400) < 40
+    source = np.column_stack([Xs[:, 1:], flags[0]]).repeat(np.where(flags[0], 1, 9), axis=0)
+    target = np.column_stack([Xt[:, 1:], flags[1]])
+    assert dab.compare_domains(source, target, groups=[None, None]).n_shifted == 1
+    assert dab.audit(STUMP, source, STUMP(source), target).comparison.n_shifted == 0
+
+
+def test_the_report_says_when_a_function_was_given_only_its_own_scores():
+    scores = [X[:, :1] * [-1, 1] for X in (Xs, Xt)]
+    for model, is_said in ((lambda X: X, True), (lambda X: 2 * X, False)):
+        report = dab.audit(model, scores[0], ys, scores[1])
+        assert ("only the model's output was compared" in str(report).replace("\n", " ")) == is_said
+
+
+def test_a_regression_between_0_and_1_is_audited_with_features():
+    def share(X):
+        return 1 / (1 + np.exp(-X[:, 0]))
+
+    source, target = (share(X + 0.1) for X in (Xs, Xt))
+    report = dab.audit(share, Xs, source, Xt, target, features=(Xs[:, :2], Xt[:, :2]), over="rows")
+    assert report.limit.value == pytest.approx(np.abs(share(Xt) - target).mean())
+
+
+def test_the_group_column_of_saved_outputs_is_found_among_their_features():
+    features = [frame(X, patient=np.arange(400) // 4) for X in (Xs, Xt)]
+    bound = dab.bounds.labelled("precomputed", STUMP(Xs), ys, STUMP(Xt), yt, features=features, groups="patient")
+    assert bound.n_labels == 100

@@ -15,7 +15,7 @@ from dabounds.core.held_out import HeldOut, bound_on_held_out
 from dabounds.core.models import Model
 from dabounds.core.quantity import Quantity
 from dabounds.selection.adversarial import best_critic_gap
-from dabounds.tables.inputs import as_samples
+from dabounds.tables.inputs import as_samples, without_group_column
 
 _ASSUMPTION = "the true labels' gap in disagreement with the model is no larger than the best critic's"
 
@@ -29,7 +29,7 @@ def _disagreement_theorem(held_out: HeldOut, delta: float, rng: np.random.Genera
     if evaluation.features is None:
         matrix = evaluation.logits - evaluation.logits.mean(axis=1, keepdims=True)
     else:
-        matrix = evaluation.representation.matrix
+        matrix = without_group_column(evaluation.representation, evaluation.group_column).matrix
     orders = rng.permutation(n), n + rng.permutation(m)
     fitting = [order[: len(order) // 2] for order in orders]
     counted = [order[len(order) // 2 :] for order in orders]

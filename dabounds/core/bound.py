@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-from dabounds.core.quantity import Quantity, json_number
+from dabounds.core.quantity import Quantity, confidence_text, json_number
 from dabounds.core.sample_size import fewest_rows
 
 JOINT_ERROR = "joint_error"
@@ -139,7 +139,7 @@ class Bound:
     @property
     def headline(self) -> str:
         known_vacuous = self.without_lambda >= 1 or 1 <= self.value < math.inf
-        chance = f" with probability {100 * (1 - self.delta):.10g}%" if self.delta else ""
+        chance = f" with probability {confidence_text(self.delta)}" if self.delta else ""
         return f"{self.name}: {self.limits} <= {self.summary}{chance}{' (vacuous)' if known_vacuous else ''}"
 
     def table(self) -> list[tuple[str, str, str]]:

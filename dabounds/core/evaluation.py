@@ -32,7 +32,7 @@ class Evaluation:
     ``classes`` lists the labels in sorted order, and a label's code is its place there. Under a numeric loss there are
     no classes, and a label is its own code. ``features`` is what a hypothesis class or a second opinion sees in place
     of the rows: None, a map, or `Samples` of the same rows. ``units`` says for each sample which rows are independent,
-    where that is already known.
+    where that is already known, and ``group_column`` names the column that holds their groups, if one does.
     """
 
     model: Model
@@ -43,6 +43,7 @@ class Evaluation:
     loss: Loss = ZERO_ONE
     features: Any = None
     units: tuple[Units, ...] | None = None
+    group_column: str | None = None
 
     @staticmethod
     def of(
@@ -82,7 +83,10 @@ class Evaluation:
         source_labels = None if ys is None else labels[source_name]
         target_labels = None if y_target is None else labels[target_name]
         evaluation = Evaluation(model, samples, classes, source_labels, target_labels, loss, features)
-        return evaluation if groups is None else replace(evaluation, units=evaluation.find_units(groups))
+        if groups is None:
+            return evaluation
+        group_column = groups if isinstance(groups, str) else None
+        return replace(evaluation, units=evaluation.find_units(groups), group_column=group_column)
 
     @staticmethod
     def of_each(

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from decimal import ROUND_CEILING, Context
 from html import escape
 from typing import Any, Literal, Self, get_args
 
 Status = Literal["exact", "bracket", "estimate", "assumed"]
 Role = Literal["risk", "discrepancy", "joint_error", "allowance", "sampling", "complexity"]
+
+
+def confidence_text(delta: float) -> str:
+    """``1 - delta`` as a percentage. Delta is rounded up to three digits, so the text never claims more."""
+    # Twelve places drop the error of a binary fraction.
+    failing = Context(prec=3, rounding=ROUND_CEILING).create_decimal(f"{100 * delta:.12f}")
+    return f"{(100 - failing).normalize():f}%"
 
 
 def json_number(number: float | None) -> float | None:
@@ -129,7 +137,7 @@ class Quantity:
         if self.status == "estimate" and self.confidence is None:
             return "point estimate, with no guarantee"
         if self.confidence is not None:
-            return f"estimate, {100 * self.confidence:.6g}% interval {limits}"
+            return f"estimate, {confidence_text(1 - self.confidence)} interval {limits}"
         return self.status
 
     def to_dict(self) -> dict[str, Any]:

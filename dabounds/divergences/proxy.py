@@ -12,7 +12,7 @@ from dabounds.core.checks import Seed, check_fraction
 from dabounds.core.quantity import Quantity
 from dabounds.core.units import find_units
 from dabounds.shift.domain_classifier import balanced_splits, draw_folds, held_out_logits, unit_columns
-from dabounds.tables.inputs import as_samples
+from dabounds.tables.inputs import as_samples, without_group_column
 
 
 def _distance(sum_of_errors: float) -> float:
@@ -66,6 +66,7 @@ def proxy_a_distance(
     source_rows = source_units.one_row_each()
     target_rows = target_units.one_row_each()
     folds = draw_folds(source_units.take(source_rows), target_units.take(target_rows), n_folds, generator)
+    samples = without_group_column(samples, groups)
     matrix = stack_rows(samples.source.matrix[source_rows], samples.target.matrix[target_rows])
     in_target = np.arange(len(folds)) >= len(source_rows)
     if discriminator is None:

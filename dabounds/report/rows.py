@@ -156,7 +156,7 @@ class AuditRows:
     def evaluate(self, model: Model) -> Evaluation:
         """On every row. It holds no target label."""
         evaluation = Evaluation.of(model, self.samples, self.source_labels, loss=self.loss, features=self.features)
-        return replace(evaluation, units=self.units)
+        return replace(evaluation, units=self.units, group_column=self.group_column)
 
     def labels_of(self, target_rows: Array) -> Array:
         """With None for a row that has no label."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dabounds.core.losses import ZERO_ONE, CappedError, CostMatrix
+from dabounds.core.quantity import confidence_text
 from dabounds.core.reading import counted, listed
 from dabounds.labelling.planning import plain_budget, plain_width
 from dabounds.labelling.result import LabelledBound
@@ -84,7 +85,7 @@ def _proved_verdict(findings: Findings, bound: LabelledBound) -> str:
         return f"Measured: the {findings.loss.name} {place} is {figure(findings, bound.value)}."
     return (
         f"Proved: the {findings.loss.name} {place} is at most {limit_figure(findings, bound.value)}, "
-        f"with {100 * (1 - bound.delta):.6g}% confidence."
+        f"with {confidence_text(bound.delta)} confidence."
     )
 
 

@@ -19,6 +19,7 @@ from dabounds.selection.transport import transport_cost
 from dabounds.selection.two_layers import two_layer_logits
 from dabounds.selection.weighted import WeightedRisk, dev
 from dabounds.shift.calibration import calibrated_probabilities
+from dabounds.tables.inputs import without_group_column
 
 _MOST_TRANSPORTED_ROWS = 20_000
 
@@ -44,7 +45,7 @@ def embedded_risk(evaluation: Evaluation, rng: Seed) -> WeightedRisk:
     if features is None:
         has_features = hasattr(model, "transform") and not is_torch_module(model)
         features = model if has_features else np.split(evaluation.logits, [evaluation.samples.n])
-    embedded = evaluation.samples.under(features)
+    embedded = without_group_column(evaluation.samples.under(features), evaluation.group_column)
     ratio = estimate_ratio(embedded, np.random.default_rng(rng), discriminator=two_layer_logits)
     return dev(evaluation.source_losses, ratio)
 

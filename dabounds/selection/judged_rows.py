@@ -13,7 +13,7 @@ from dabounds.core.held_out import copies_of_training_rows, counted_rows
 from dabounds.core.models import Model
 from dabounds.core.samples import Samples
 from dabounds.shift.calibration import calibrated
-from dabounds.tables.inputs import as_samples
+from dabounds.tables.inputs import as_samples, without_group_column
 
 _FEWEST_ROWS = 4
 _MOST_ROWS = 4000
@@ -83,7 +83,7 @@ class JudgedRows:
 
     @staticmethod
     def draw(evaluation: Evaluation, rng: np.random.Generator) -> JudgedRows:
-        samples = evaluation.representation
+        samples = without_group_column(evaluation.representation, evaluation.group_column)
         if min(samples.n, samples.m) < _FEWEST_ROWS:
             raise ValueError(
                 f"Xs and Xt need at least {_FEWEST_ROWS} independent rows each, but have {samples.n} and {samples.m}"

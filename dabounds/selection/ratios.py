@@ -16,7 +16,7 @@ from dabounds.core.checks import Seed
 from dabounds.core.samples import Samples
 from dabounds.core.units import Units, find_units
 from dabounds.shift.domain_classifier import balanced_splits, draw_folds, held_out_logits, unit_columns
-from dabounds.tables.inputs import as_samples
+from dabounds.tables.inputs import as_samples, without_group_column
 
 # Gives held-out log-odds of the target, from the rows, their domains, their folds and a generator.
 Discriminator: TypeAlias = Callable[[Matrix, Array, Array, np.random.Generator], Array]
@@ -177,7 +177,7 @@ def density_ratio(
     """
     samples = as_samples(Xs, Xt)
     ratio = estimate_ratio(
-        samples,
+        without_group_column(samples, groups),
         np.random.default_rng(rng),
         discriminator=expanded_logits if discriminator is None else partial(_users_logits, discriminator),
         units=find_units(samples, groups=groups),

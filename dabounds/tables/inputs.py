@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dabounds.compute.arrays import Array, Matrix
-from dabounds.core.containers import column_names, has_only_numbers, is_frame, match_columns
+from dabounds.core.containers import column_names, has_only_numbers, is_frame, match_columns, select_columns
 from dabounds.core.inputs import Rows, as_matrix, not_finite_error
 from dabounds.core.samples import Samples
 from dabounds.tables.cells import empty_column
@@ -142,6 +142,16 @@ def as_samples(Xs: Any, Xt: Any, names: tuple[str, str] = ("Xs", "Xt"), *, array
     }
     tables = [replace(first, columns=first.columns | empty) if empty else first, second]
     return Samples(*_encoded([Xs, Xt], names, tables, tables), read_pair=as_samples)
+
+
+def without_group_column(samples: Samples, groups: Any) -> Samples:
+    """Without the column that ``groups`` may name: new patients or sites are no change in what describes the rows."""
+    titles = column_names(samples.source.given) or []
+    if not isinstance(groups, str) or groups not in titles or len(titles) == 1:
+        return samples
+    others = [title for title in titles if title != groups]
+    source, target = (select_columns(rows.given, others) for rows in samples.parts.values())
+    return as_samples(source, target, (samples.source.name, samples.target.name))
 
 
 def as_matrix_pair(Xs: Any, Xt: Any, names: tuple[str, str] = ("Xs", "Xt")) -> tuple[Matrix, Matrix]:

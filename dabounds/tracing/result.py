@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from dabounds import plot
 from dabounds.core.bound import Bound
 from dabounds.core.checks import check_choice
-from dabounds.core.quantity import Quantity
+from dabounds.core.quantity import Quantity, confidence_text
 from dabounds.tracing.columns import BLOCKS, WITHOUT_LAMBDA
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ class Trace:
         return [
             f"Class: {classes[0] if len(classes) == 1 else 'one for each model'}, with rho = {self.rho:g}.",
             f"The terms count {self.counts['source']:,} source and {self.counts['target']:,} target rows.{measured}",
-            f"The bounds in a column all hold at once, with probability {100 * (1 - self.delta):.10g}%.",
+            f"The bounds in a column all hold at once, with probability {confidence_text(self.delta)}.",
             '"a to b" are proved limits on these rows, and "~" marks an estimate.',
             *dict.fromkeys(f"Note: {note}." for quantity in quantities for note in quantity.notes),
             *dict.fromkeys(f"Assumes: {text}." for bound in bounds for text in bound.assumptions),

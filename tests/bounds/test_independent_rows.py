@@ -207,3 +207,31 @@ def test_a_label_that_only_the_target_has_is_assumed_away_or_stated():
 def test_the_disparity_bound_takes_no_margin():
     with pytest.raises(TypeError, match="rho"):
         dab.bounds.disparity(scorer, Xs, ys, Xt, hypotheses=SCORERS, rho=1)
+
+
+def named_scorer(X):
+    return scorer(X[["a"]])
+
+
+WITHOUT_LABELS = {
+    "label_free": lambda Xs, ys, Xt, **o: dab.bounds.label_free(named_scorer, Xs, ys, Xt, **o).value,
+    "audit": lambda Xs, ys, Xt, **o: dab.audit(named_scorer, Xs, ys, Xt, **o).limit.value,
+    "rank": lambda Xs, ys, Xt, **o: dab.selection.rank([named_scorer], Xs, ys, Xt, **o).criteria[0],
+    "dev_risk": lambda Xs, ys, Xt, **o: dab.selection.dev_risk(named_scorer, Xs, ys, Xt, features=(Xs, Xt), **o).value,
+    "disagreement": lambda Xs, ys, Xt, **o: (
+        dab.bounds.disagreement(named_scorer, Xs, ys, Xt, features=(Xs, Xt), **o).value
+    ),
+    "density_ratio": lambda Xs, ys, Xt, **o: dab.selection.density_ratio(Xs, Xt, **o).effective_size,
+    "proxy_a_distance": lambda Xs, ys, Xt, **o: dab.proxy_a_distance(Xs, Xt, **o).value,
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_LABELS)
+@pytest.mark.parametrize("kind", [float, str])
+def test_the_column_that_names_the_groups_is_no_feature(name, kind):
+    source, labels, target, _ = KNOWN.sample(300, 300)
+    frames = [pd.DataFrame(X, columns=["a", "b", "c"]) for X in (source, target)]
+    clinics = [(first + np.arange(300) // 3).astype(kind) for first in (0, 1000)]
+    source, target = (rows.assign(clinic=clinic) for rows, clinic in zip(frames, clinics, strict=True))
+    figure = WITHOUT_LABELS[name]
+    assert figure(source, labels, target, groups="clinic") == figure(frames[0], labels, frames[1], groups=clinics)

@@ -120,6 +120,7 @@ def audit(
     drop_unlabelled: files.DropUnlabelled = False,
 ) -> None:
     """Say how bad a model can be on the target: your own, from its saved output, or networks trained here."""
+    from dabounds.compute.devices import resolve_device
     from dabounds.core.checks import check_range
     from dabounds.core.storage import check_report_folder, to_json
     from dabounds.report.files import assess_files
@@ -162,6 +163,7 @@ def audit(
             show_progress(
                 f"{title!r} is taken for a feature. If it is your model's output, pass --prediction or --score."
             )
+        resolve_device(device, "--device")
         settings = {"n_steps": steps, "bottleneck": bottleneck, "device": device}
         reports = _trained_reports(assessment, names, {key: value for key, value in settings.items() if value})
 

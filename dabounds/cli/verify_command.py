@@ -23,7 +23,7 @@ def verify(
     from dabounds.verify.files import check_folder, save_results
     from dabounds.verify.runner import run_claims, select_claims
 
-    resolve_device(device)
+    resolve_device(device, "--device")
     claims = select_claims(only or [])
     check_folder(out)
     results = run_claims(claims, Settings(quick, seed, device), show_progress)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _THREADED_ENTRIES = 1 << 17
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
+def resolve_device(device: str | torch.device, name: str = "device") -> torch.device:
     """``"auto"`` is the GPU where there is one, and otherwise the CPU."""
     import torch
 
@@ -28,7 +28,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
     except (RuntimeError, TypeError):
         resolved = None
     if resolved is None or resolved.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+        raise ValueError(f"{name} must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     if resolved.type == "cuda" and (resolved.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device {device!r} was asked for, but torch finds no such GPU; use 'cpu' or 'auto'")
     return resolved

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dabounds.core.errors import Name, WordedError
+
 Seed: TypeAlias = int | np.random.Generator | None
 # Of steps, draws, rows or units. A larger count is a slip, which would exhaust the memory or never finish.
 LARGEST_COUNT = 10**8
@@ -21,33 +23,33 @@ def _is_number(value: Any) -> bool:
 
 def check_fraction(value: Any, name: str) -> float:
     if not (_is_number(value) and 0 < value < 1):
-        raise ValueError(f"{name} must lie strictly between 0 and 1, got {value!r}")
+        raise WordedError(Name(name), f" must lie strictly between 0 and 1, got {value!r}")
     return float(value)
 
 
 def check_positive(value: Any, name: str) -> float:
     if not (_is_number(value) and value > 0):
-        raise ValueError(f"{name} must be a positive number, got {value!r}")
+        raise WordedError(Name(name), f" must be a positive number, got {value!r}")
     return float(value)
 
 
 def check_range(value: Any, name: str, low: float, high: float = math.inf) -> float:
     if not (_is_number(value) and low <= value <= high):
         allowed = f"from {low:g} to {high:g}" if math.isfinite(high) else f"of at least {low:g}"
-        raise ValueError(f"{name} must be a number {allowed}, got {value!r}")
+        raise WordedError(Name(name), f" must be a number {allowed}, got {value!r}")
     return float(value)
 
 
 def check_count(value: Any, name: str, minimum: int = 1, maximum: float = LARGEST_COUNT) -> int:
     """A whole number. Pass ``maximum=math.inf`` for one that costs no time or memory, such as n in a formula."""
     if not (_is_number(value) and value == int(value) and value >= minimum):
-        raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+        raise WordedError(Name(name), f" must be a whole number of at least {minimum}, got {value!r}")
     if value > maximum:
-        raise ValueError(f"{name} is limited to {maximum:,.0f}, got {int(value):,}")
+        raise WordedError(Name(name), f" is limited to {maximum:,.0f}, got {int(value):,}")
     return int(value)
 
 
 def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+        raise WordedError(Name(name), f" must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value

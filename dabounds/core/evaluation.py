@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Name, WordedError
 from dabounds.core.labels import as_labels
 from dabounds.core.losses import ZERO_ONE, Loss
 from dabounds.core.models import Model, NoScoresError
@@ -21,7 +22,9 @@ _LEAST_PROBABILITY = 1e-4
 
 def _as_numbers(labels: Array, name: str, loss: Loss) -> Array:
     if labels.dtype.kind not in "fiub":
-        raise ValueError(f"the {loss.name} needs numbers, but {name} has labels such as {labels[0].item()!r}")
+        raise WordedError(
+            f"the {loss.name} needs numbers, but ", Name(name), f" has labels such as {labels[0].item()!r}"
+        )
     return labels.astype(float)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from dabounds.compute.arrays import Array, to_numpy
 from dabounds.core.checks import check_count
+from dabounds.core.errors import Name, WordedError
 
 _MOST_CLASSES = 100_000
 # NumPy gives every label of a vector the room of the longest.
@@ -42,10 +43,12 @@ def as_labels(data: Any, name: str, n_rows: int) -> Array:
             if not isinstance(item, str if is_text else int | float | np.number | np.bool_):
                 raise ValueError(f"{name} has a missing label, or mixes text and numbers: row {row} is {item!r}")
         if is_text and len(longest := max(items, key=len)) > _LONGEST_LABEL:
-            raise ValueError(f"a label is limited to {_LONGEST_LABEL:,} characters, but {name} has {longest[:40]!r}...")
+            raise WordedError(
+                f"a label is limited to {_LONGEST_LABEL:,} characters, but ", Name(name), f" has {longest[:40]!r}..."
+            )
         labels = np.array(items)
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise ValueError(f"{name} holds NaN or infinity, first in row {np.flatnonzero(~np.isfinite(labels))[0]}")
+        raise WordedError(Name(name), f" holds NaN or infinity, first in row {np.flatnonzero(~np.isfinite(labels))[0]}")
     return labels.astype(str) if labels.dtype.kind == "S" else labels
 
 
@@ -56,7 +59,9 @@ def merge_classes(labels: dict[str, Array]) -> Array:
     if len(by_kind) == 2:
         first, text = by_kind[True]
         second, number = by_kind[False]
-        raise ValueError(f"{first} has text labels such as {text!r}, but {second} has numbers such as {number!r}")
+        raise WordedError(
+            Name(first), f" has text labels such as {text!r}, but ", Name(second), f" has numbers such as {number!r}"
+        )
     return np.unique(np.concatenate(list(distinct.values()))) if distinct else np.empty(0, dtype=int)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from dabounds.compute.arrays import Array, to_numpy
 from dabounds.core.checks import check_positive
+from dabounds.core.errors import Name, WordedError
 from dabounds.core.labels import as_labels, is_continuous
 from dabounds.core.margins import margins_of, ramp
 from dabounds.core.models import Model
@@ -180,11 +181,13 @@ class CostMatrix(_OfPredictedLabels):
         try:
             costs = np.array(to_numpy(self.costs), dtype=float)
         except (TypeError, ValueError):
-            raise ValueError(f"costs must be a square matrix of numbers, got {self.costs!r:.60}") from None
+            raise WordedError(Name("costs"), f" must be a square matrix of numbers, got {self.costs!r:.60}") from None
         if costs.ndim != 2 or costs.shape[0] != costs.shape[1] or len(costs) < 2:
-            raise ValueError(f"costs must be a square matrix with a row for each class, got shape {costs.shape}")
+            raise WordedError(
+                Name("costs"), f" must be a square matrix with a row for each class, got shape {costs.shape}"
+            )
         if not (np.isfinite(costs).all() and costs.min() >= 0 and costs.max() > 0):
-            raise ValueError("costs must be finite, none of them negative and some of them positive")
+            raise WordedError(Name("costs"), " must be finite, none of them negative and some of them positive")
         object.__setattr__(self, "costs", costs)
         if self.classes is not None:
             classes = as_labels(self.classes, "the cost matrix's classes", len(costs))
@@ -336,7 +339,7 @@ def as_loss(loss: Any) -> Loss:
     if not isinstance(loss, str):
         if isinstance(loss, list | tuple) or hasattr(loss, "shape"):
             return CostMatrix(loss)
-        raise ValueError(f"loss must be a matrix of costs, {LOSS_SPELLINGS}, got {loss!r:.60}")
+        raise WordedError(Name("loss"), f" must be a matrix of costs, {LOSS_SPELLINGS}, got {loss!r:.60}")
     kind, _, argument = loss.partition(":")
     match kind.lower().replace("-", "_").replace(" ", "_").removesuffix("_error"), argument:
         case "error", "":
@@ -351,7 +354,7 @@ def as_loss(loss: Any) -> Loss:
             return AbsoluteError(_number(cap, loss))
         case "squared", cap if cap:
             return SquaredError(_number(cap, loss))
-    raise ValueError(f"loss must be {LOSS_SPELLINGS}, got {loss!r}")
+    raise WordedError(Name("loss"), f" must be {LOSS_SPELLINGS}, got {loss!r}")
 
 
 def loss_for(loss: Any, source_labels: Array, *, is_regression: bool = False) -> Loss:

@@ -59,7 +59,8 @@ def _group_means(question: Question, drawn_rows: Array, truths: Array) -> Moment
 
 def bound_from_labels(question: Question, y_target: Any, rng: Seed) -> LabelledBound:
     evaluation = question.evaluation
-    n_target = evaluation.samples.m
+    target = evaluation.samples.target
+    n_target = len(target)
     if y_target is None:
         raise ValueError("y_target must hold a label, or None, for each row of Xt")
     labelled_rows, labels = as_partial_labels(y_target, "y_target", n_target, source_labels=evaluation.source_labels)
@@ -74,15 +75,17 @@ def bound_from_labels(question: Question, y_target: Any, rng: Seed) -> LabelledB
     if question.over == "domain":
         pool = pool_of_domain(evaluation, question.models, is_labelled, generator)
     else:
-        pool = pool_of_rows(question.models, evaluation.samples.target, is_labelled)
+        pool = pool_of_rows(question.models, target, is_labelled)
     is_counted = is_labelled[pool.rows]
     if not is_counted.any():
-        raise ValueError(f"none of the {len(labels)} labelled rows of Xt can be counted: {'; '.join(pool.notes)}")
+        raise ValueError(
+            f"none of the {len(labels)} labelled rows of {target.name} can be counted: {'; '.join(pool.notes)}"
+        )
     assumptions: tuple[str, ...] = ()
     if not is_counted.all():
         known = truths[pool.rows[is_counted]]
         order = check_random_draw(
-            traits_of(evaluation, pool.rows), pool.rows, is_counted, known, evaluation.source_codes
+            traits_of(evaluation, pool.rows), pool.rows, is_counted, known, evaluation.source_codes, target.name
         )
         assumptions = (RANDOM_DRAW, *order)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from dabounds.compute.arrays import Array, to_numpy
+from dabounds.core.errors import Name, Setting, WordedError
 from dabounds.core.evaluation import Evaluation
 from dabounds.core.fingerprints import fingerprints, matches_training_rows, refuse_training_rows
 from dabounds.core.held_out import unseen_assumption
@@ -58,7 +59,9 @@ def pool_of_rows(models: list[Model], target: Rows, is_labelled: Array | None) -
         return Pool(np.arange(len(target)), len(target))
     is_fitted = _fitted_rows(models, target, is_labelled, labelled_only=True)
     if is_fitted[is_labelled].all():
-        raise ValueError("the model was fitted on every labelled row of Xt; label other rows, drawn at random")
+        raise ValueError(
+            f"the model was fitted on every labelled row of {target.name}; label other rows, drawn at random"
+        )
     return Pool(
         np.flatnonzero(~is_fitted),
         int(np.sum(~is_fitted)),
@@ -88,9 +91,10 @@ def pool_of_domain(
     )
     kept = np.flatnonzero(~np.isin(units.numbers, units.numbers[is_fitted]))
     if not len(kept):
-        raise ValueError(
-            "every row of Xt is a training row of the model, so none stands for fresh rows. Hold some out before "
-            "fitting, or, if the model never saw their labels, bound its loss on these very rows with over='rows'"
+        raise WordedError(
+            f"every row of {target.name} is a training row of the model, so none stands for fresh rows. Hold some out "
+            "before fitting, or, if the model never saw their labels, bound its loss on these very rows with ",
+            Setting("over", "rows"),
         )
     is_labelled = np.zeros(len(target), dtype=bool) if is_labelled is None else is_labelled
     rows = kept[_one_row_each(units.take(kept), is_labelled[kept], rng)]
@@ -132,5 +136,7 @@ def subgroups(by: Any, target: Rows) -> dict[Any, Array]:
         values = np.where([is_missing(value) for value in values.tolist()], "(missing)", values.astype(str))
     distinct, numbers = np.unique(values, return_inverse=True)
     if len(distinct) > _MOST_GROUPS:
-        raise ValueError(f"by has {len(distinct)} different values, and the limit is {_MOST_GROUPS}; put them in bands")
+        raise WordedError(
+            Name("by"), f" has {len(distinct)} different values, and the limit is {_MOST_GROUPS}; put them in bands"
+        )
     return {value: numbers == number for number, value in enumerate(distinct.tolist())}

@@ -10,6 +10,7 @@ import numpy as np
 
 from dabounds.compute.arrays import Array
 from dabounds.core.checks import Seed, check_choice, check_fraction
+from dabounds.core.errors import Name, Setting, WordedError
 from dabounds.core.evaluation import Evaluation
 from dabounds.core.labels import as_labels, is_continuous, merge_classes
 from dabounds.core.losses import loss_for
@@ -56,8 +57,12 @@ class Question:
         ys = as_labels(ys, "ys", samples.n)
         loss = loss_for(loss, ys, is_regression=is_regression(model, samples.source, ys))
         if is_continuous(ys) and not loss.is_numeric and (ys % 1).any():
-            raise ValueError(
-                f"ys holds measurements, which have no {loss.name}; use loss='absolute:CAP' or 'squared:CAP'"
+            raise WordedError(
+                Name("ys"),
+                f" holds measurements, which have no {loss.name}; use ",
+                Setting("loss", "absolute:CAP"),
+                " or ",
+                Setting("loss", "squared:CAP"),
             )
         further_labels = {}
         if versus is not None and _is_answers(versus):
@@ -103,7 +108,7 @@ class Question:
             return np.empty(0)
         if self.evaluation.loss.is_numeric:
             if labels.dtype.kind not in "fiub":
-                raise ValueError(f"{name} must hold numbers for this loss, but has {labels[0].item()!r}")
+                raise WordedError(Name(name), f" must hold numbers for this loss, but has {labels[0].item()!r}")
             return labels.astype(float)
         every_class = merge_classes({"ys": classes, name: labels})
         is_known = np.isin(every_class, classes)

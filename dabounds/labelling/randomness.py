@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from dabounds.compute.arrays import Array, dense
+from dabounds.core.errors import Name, WordedError
 from dabounds.core.evaluation import Evaluation
 
 # The most often that a true random draw is refused.
@@ -13,8 +14,9 @@ FALSE_ALARM = 1e-6
 _MOST_COLUMNS = 64
 _QUANTILES = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])
 _ADVICE = (
-    "A limit from such labels would be false. Label rows that are drawn at random, or let dab.LabellingPlan or "
-    "`dabounds pick` choose them"
+    "A limit from such labels would be false. Label rows that are drawn at random, or let ",
+    Name("dab.LabellingPlan"),
+    " choose them",
 )
 
 
@@ -69,20 +71,21 @@ def traits_of(evaluation: Evaluation, rows: Array) -> dict[str, Array]:
 
 
 def check_random_draw(
-    traits: dict[str, Array], row_numbers: Array, is_labelled: Array, truths: Array, source_truths: Array
+    traits: dict[str, Array], row_numbers: Array, is_labelled: Array, truths: Array, source_truths: Array, name: str
 ) -> tuple[str, ...]:
     """Raise if the labelled rows differ from the others in one of the ``traits``, or come from a file in label order.
 
-    All arrays but ``source_truths`` are in the file's order. Returns what more must be assumed of that order.
+    All arrays but ``source_truths`` are in the order of the sample ``name``. Returns what more must be assumed of that
+    order.
     """
-    refusal = f"the {len(truths)} labelled rows of Xt are not a random draw"
-    for name, values in traits.items():
+    refusal = f"the {len(truths)} labelled rows of {name} are not a random draw"
+    for trait, values in traits.items():
         if _is_uneven(values, is_labelled, FALSE_ALARM / 2 / len(traits)):
             # Such as flights that were cancelled, and so have no delay.
             removal = ". If the others can have no label, remove them" if is_labelled.mean() > 0.5 else ""
-            raise ValueError(f"{refusal}: they differ from the other rows in {name}. {_ADVICE}{removal}")
+            raise WordedError(f"{refusal}: they differ from the other rows in {trait}. ", *_ADVICE, removal)
     # The first rows of a shuffled file are a random draw, so their place alone is no fault.
     is_bunched = _is_uneven(row_numbers, is_labelled, FALSE_ALARM / 2)
     if is_bunched and _is_sorted_by_label(truths, source_truths):
-        raise ValueError(f"{refusal}: they stand together in Xt, which seems to be sorted by label. {_ADVICE}")
+        raise WordedError(f"{refusal}: they stand together in {name}, which seems to be sorted by label. ", *_ADVICE)
     return ("the target's rows are in a random order, since the labelled ones stand together",) if is_bunched else ()

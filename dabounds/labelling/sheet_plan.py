@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from dabounds.compute.arrays import Array
 from dabounds.core.checks import check_choice
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.labels import label_text
 from dabounds.core.losses import Loss, loss_for
 from dabounds.core.storage import MODEL, check_output
@@ -20,8 +21,8 @@ from dabounds.labelling.plan_file import PLAN, SavedPlan
 from dabounds.labelling.pool import Over
 from dabounds.labelling.sheet import SHEET, LabelReader, Sheet
 from dabounds.labelling.trained import ANSWERS, NAME, Answers
-from dabounds.tables.domains import Domains
-from dabounds.tables.options import Setting, TableError
+from dabounds.tables.domains import FILE_NAMES, Domains
+from dabounds.tables.inputs import as_samples
 
 _DEFAULTS = {"budget": 200, "rounds": 5, "over": "domain", "loss": None}
 _MOST_NAMED_ROWS = 5
@@ -33,7 +34,7 @@ def _beside(sheet: Path, ending: str) -> Path:
 
 def _plan_for(domains: Domains, settings: dict[str, Any], delta: float, seed: int) -> LabellingPlan:
     assert domains.outputs is not None
-    source, target = domains.outputs
+    source, target = as_samples(*domains.outputs, names=FILE_NAMES).parts.values()
     return LabellingPlan(
         "precomputed",
         source,
@@ -98,7 +99,7 @@ class SheetPlan:
         check_choice(settings["over"], "over", get_args(Over))
         if settings["is_trained"]:
             if loss_for(settings["loss"], domains.ys).is_numeric:
-                raise TableError(
+                raise WordedError(
                     "the labels are measurements, so name your model's output with ", Setting("prediction")
                 )
             domains = _with_a_trained_model(domains, path, seed, inputs)
@@ -124,11 +125,11 @@ class SheetPlan:
         for name, value in given.items():
             if name != "loss" and value != settings[name]:
                 advice = "; to change that, name a new sheet"
-                raise TableError(f"{path} was started with ", Setting(name, settings[name]), advice)
+                raise WordedError(f"{path} was started with ", Setting(name, settings[name]), advice)
         if settings["is_trained"] != (domains.outputs is None):
             model = "a model that pick trained" if settings["is_trained"] else "your own model's saved output"
             outputs = Setting("prediction"), ", ", Setting("score"), " or ", Setting("scores")
-            raise TableError(f"{path} was started for {model}; give the same ", *outputs, " as then")
+            raise WordedError(f"{path} was started for {model}; give the same ", *outputs, " as then")
         if settings["is_trained"]:
             domains = Answers.read(_beside(path, "answers.npz")).as_outputs_of(domains)
 

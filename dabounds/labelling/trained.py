@@ -13,7 +13,7 @@ import numpy as np
 from dabounds.compute.arrays import Array
 from dabounds.core.storage import FileKind, write_atomically
 from dabounds.core.units import find_units
-from dabounds.tables.domains import Domains
+from dabounds.tables.domains import FILE_NAMES, Domains
 from dabounds.tables.inputs import as_samples, encoded_on
 from dabounds.tables.scores import as_saved_output
 
@@ -51,7 +51,7 @@ class Answers:
         # Importing the estimators loads torch.
         from dabounds.training import SourceOnly
 
-        samples = as_samples(domains.source, domains.target, names=("the source", "the target"))
+        samples = as_samples(domains.source, domains.target, names=FILE_NAMES)
         units = find_units(samples, labels=domains.ys, groups=domains.groups)[0]
         held_out, fitting = units.split([units.count // 2], np.random.default_rng(seed))
         if not len(held_out) or len(np.unique(domains.ys[fitting])) < 2:

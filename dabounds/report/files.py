@@ -13,7 +13,7 @@ from dabounds.report.assessment import Assessment
 from dabounds.report.pool import fit_pool
 from dabounds.report.result import Report
 from dabounds.report.rows import AuditRows
-from dabounds.tables.domains import Domains
+from dabounds.tables.domains import FILE_NAMES, Domains
 from dabounds.tables.inputs import as_samples
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def assess_files(
     columns = domains.source, domains.target
     has_outputs = domains.outputs is not None
     rows = AuditRows.of(
-        as_samples(*(domains.outputs or columns), names=("the source", "the target")),
+        as_samples(*(domains.outputs or columns), names=FILE_NAMES),
         domains.ys,
         domains.yt,
         model="precomputed" if has_outputs else None,

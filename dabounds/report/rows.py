@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Name, WordedError
 from dabounds.core.evaluation import Evaluation
 from dabounds.core.fingerprints import exact_hashes
 from dabounds.core.inputs import Rows
@@ -26,7 +27,9 @@ def _loss_for(given: Any, model: Model, samples: Samples, labels: Array) -> Loss
     """The loss that was asked for, or else the one that suits the labels and the model."""
     loss = loss_for(given, labels, is_regression=is_regression(model, samples.source, labels))
     if not loss.is_numeric and is_continuous(labels) and (labels % 1).any():
-        raise ValueError(f"loss must be absolute:CAP or squared:CAP, since the labels are measurements, got {given!r}")
+        raise WordedError(
+            Name("loss"), f" must be absolute:CAP or squared:CAP, since the labels are measurements, got {given!r}"
+        )
     return loss
 
 

@@ -85,8 +85,9 @@ class JudgedRows:
     def draw(evaluation: Evaluation, rng: np.random.Generator) -> JudgedRows:
         samples = without_group_column(evaluation.representation, evaluation.group_column)
         if min(samples.n, samples.m) < _FEWEST_ROWS:
+            names = " and ".join(rows.name for rows in evaluation.samples.parts.values())
             raise ValueError(
-                f"Xs and Xt need at least {_FEWEST_ROWS} independent rows each, but have {samples.n} and {samples.m}"
+                f"{names} need at least {_FEWEST_ROWS} independent rows each, but have {samples.n} and {samples.m}"
             )
         source_index = rng.permutation(samples.n)[:_MOST_ROWS]
         target_index = rng.permutation(samples.m)[:_MOST_ROWS]

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.inputs import not_finite_error
 from dabounds.tables.columns import NO_WORD, Column, Format
 from dabounds.tables.dates import WrittenDates, days_of, iso_days
 from dabounds.tables.numbers import LETTER, WrittenNumbers
-from dabounds.tables.options import Setting, TableError, TableOptions, quoted
+from dabounds.tables.options import TableOptions, quoted
 from dabounds.tables.strings import Strings, as_array, distinct, is_among, matches, spread, tidied
 
 # A NumPy vector of floats, or an Arrow array of any type.
@@ -44,8 +45,8 @@ class Origin:
     is_file: bool = False
     decimal: str | None = "."
 
-    def error(self, title: str, problem: str, *advice: str | Setting) -> TableError:
-        return TableError(f"column {title!r} of {self.name} {problem}", *(advice if self.is_file else ()))
+    def error(self, title: str, problem: str, *advice: str | Setting) -> WordedError:
+        return WordedError(f"column {title!r} of {self.name} {problem}", *(advice if self.is_file else ()))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv
 
+from dabounds.core.errors import WordedError
 from dabounds.tables.grids import MOST_LINES_ABOVE, Sheet, check_width, sheet_of_grid
-from dabounds.tables.options import TableError, TableOptions, quoted
+from dabounds.tables.options import TableOptions, quoted
 from dabounds.tables.strings import Strings, matches
 
 # In order of preference, since a comma also occurs within numbers.
@@ -113,11 +114,11 @@ def _parse(text: str, layout: _Layout, name: str, null_values: Sequence[str], or
         return [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in table.columns]
     except pa.ArrowException as error:
         if not misfits:
-            raise TableError(f"{name} is not a table of delimited text: {str(error)[:200]}") from None
+            raise WordedError(f"{name} is not a table of delimited text: {str(error)[:200]}") from None
     start = misfits[0].text.split("\n")[0]
     position = f"\n{original}\n".find(f"\n{start}\n")
     where = "a line" if position < 0 else f"line {original.count(chr(10), 0, position) + 1}"
-    raise TableError(
+    raise WordedError(
         f"the rows of {name} do not all have the same number of cells: {where} has {misfits[0].actual_columns} where "
         f"others have {layout.width}, and reads {quoted(start)}"
     )
@@ -130,7 +131,7 @@ def _refuse_open_quotes(grid: list[Strings], separator: str, name: str) -> None:
             first, *lines = cell.rstrip("\n").split("\n")
             is_row = [line.count(separator) == len(grid) - 1 for line in lines[:-1] or lines]
             if is_row and all(is_row) and (len(grid) > 2 or len(is_row) > 4) and f"{separator} " not in cell:
-                raise TableError(f"a quote in {name} is not closed, so the rows after {quoted(first)} are in one cell")
+                raise WordedError(f"a quote in {name} is not closed, so the rows after {quoted(first)} are in one cell")
 
 
 def read_delimited(text: str, name: str, options: TableOptions, null_values: Sequence[str]) -> Sheet:
@@ -144,7 +145,7 @@ def read_delimited(text: str, name: str, options: TableOptions, null_values: Seq
         re.sub(r"\A(sep=.\n)?(\s*\n)?", "", text, count=1) if text[:4] == "sep=" or text[:1].isspace() else text
     )
     if not text or text.isspace():
-        raise TableError(f"{name} has no rows of data")
+        raise WordedError(f"{name} has no rows of data")
     layout = _layout(text)
     check_width(layout.width, name)
     if layout.separator == " ":

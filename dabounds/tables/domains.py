@@ -14,6 +14,9 @@ from dabounds.tables.columns import Column, Table
 from dabounds.tables.encoding import Encoding
 from dabounds.tables.strings import as_array, spread
 
+# What a message calls the samples that came from files.
+FILE_NAMES = ("the source", "the target")
+
 
 def _cells(column: Column) -> Array:
     return column.values if column.words is None else spread(as_array(column.words), column.values, "")

@@ -10,6 +10,7 @@ import numpy as np
 
 from dabounds.compute.arrays import Array, dense, stack_rows
 from dabounds.compute.workers import threaded_map
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.labels import as_partial_labels, is_continuous
 from dabounds.core.reading import Reading, SampleRead
 from dabounds.tables import labels
@@ -18,7 +19,7 @@ from dabounds.tables.columns import NO_WORD
 from dabounds.tables.domains import Domains
 from dabounds.tables.inputs import as_matrix_pair
 from dabounds.tables.labels import WrittenLabels
-from dabounds.tables.options import Setting, TableError, TableOptions
+from dabounds.tables.options import TableOptions
 from dabounds.tables.pairing import Pair
 from dabounds.tables.roles import Roles
 from dabounds.tables.scores import OUTPUT_TITLE, as_saved_output, labelled_scores
@@ -52,7 +53,7 @@ class _Request:
     def labels(self, source: WrittenLabels | None, target: WrittenLabels | None) -> tuple[Array, Array | None]:
         if source is None or not len(source.distinct):
             problem = f"{self.names[0]} has no labels: {self.label or 'y'!r} is absent or empty; pass "
-            raise TableError(problem, Setting("label"))
+            raise WordedError(problem, Setting("label"))
         ys = labels.source_labels(source, self.names[0])
         yt = None
         if target is not None and self.target_labels is not False:
@@ -60,7 +61,7 @@ class _Request:
                 target, ys, np.unique(source.distinct), self.relabel, self.names, are_real=bool(self.target_labels)
             )
         if yt is None and self.target_labels:
-            raise TableError(Setting("target_labels", True), f" was given, but {self.names[1]} has none")
+            raise WordedError(Setting("target_labels", True), f" was given, but {self.names[1]} has none")
         return ys, yt
 
 
@@ -102,7 +103,7 @@ def _read_tables(request: _Request) -> Domains:
     set_aside |= dict.fromkeys(score, "the model's score")
     label = pair.label_title(request.label, set(set_aside))
     if label in (prediction, *score):
-        raise TableError(f"column {label!r} cannot be both the label and the model's output")
+        raise WordedError(f"column {label!r} cannot be both the label and the model's output")
     pair.refuse_second_label(label, set(set_aside))
     pair = pair.around_label(label)
 
@@ -137,7 +138,7 @@ def _read_tables(request: _Request) -> Domains:
     )
     groups = None if group is None else roles.cells(group, gap=None)
     if by is not None and by not in pair.target:
-        raise TableError(Setting("by"), f" names {by!r}, which {request.names[1]} does not have")
+        raise WordedError(Setting("by"), f" names {by!r}, which {request.names[1]} does not have")
     by_cells = None if by is None else roles.cells(by, gap="missing")
     # Whoever labels a row should not be swayed by an answer.
     answers = {label, prediction, *score, *filter(OUTPUT_TITLE.search, pair.target)}
@@ -145,14 +146,14 @@ def _read_tables(request: _Request) -> Domains:
     shown = {title: cells for title, cells in pair.target.items() if title not in answers}
     domains = Domains(source, target, ys, yt, reading, outputs, groups, by_cells, shown)
     if outputs is None and not domains.has_features:
-        raise TableError(f"no column of {source.name} is left as a feature. {reading.lines()[-1]}")
+        raise WordedError(f"no column of {source.name} is left as a feature. {reading.lines()[-1]}")
     return domains
 
 
 def _read_matrices(request: _Request) -> Domains:
     for setting in ("prediction", "score", "group", "by"):
         if getattr(request, setting):
-            raise TableError(Setting(setting), f" names a column, but {request.names[0]} holds a matrix without names")
+            raise WordedError(Setting(setting), f" names a column, but {request.names[0]} holds a matrix without names")
     are_sparse = [ending(path) in _SVMLIGHT for path in request.paths]
     read = [
         read_svmlight(path) if is_sparse else read_archive(path, request.label)
@@ -247,5 +248,5 @@ def read_domains(
         check_file(path)
     is_table = [ending(path) not in (*_ARCHIVES, *_SVMLIGHT) for path in request.paths]
     if any(is_table) != all(is_table):
-        raise TableError(f"{source} and {target} must both be tables, or both be .npz, .mat or svmlight files")
+        raise WordedError(f"{source} and {target} must both be tables, or both be .npz, .mat or svmlight files")
     return _read_tables(request) if all(is_table) else _read_matrices(request)

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.reading import counted
 from dabounds.tables.cells import MISSING, NO_NUMBER, Cells
 from dabounds.tables.dates import WrittenDates
 from dabounds.tables.numbers import WrittenNumbers
-from dabounds.tables.options import Setting, TableError, TableOptions, quoted
+from dabounds.tables.options import TableOptions, quoted
 from dabounds.tables.strings import Strings, as_array, is_among, matches, tidied
 
 LABEL_TITLES = ("label", "labels", "target", "class", "y", "y_true", "true_label", "ground_truth")
@@ -51,7 +52,7 @@ class Sheet:
 
     def __post_init__(self) -> None:
         if not self.cells or not len(self.cells[0]):
-            raise TableError(f"{self.name} has no rows of data")
+            raise WordedError(f"{self.name} has no rows of data")
         check_width(len(self.cells), self.name)
 
     def __len__(self) -> int:
@@ -60,7 +61,7 @@ class Sheet:
 
 def check_width(n_columns: int, name: str) -> None:
     if n_columns > MOST_COLUMNS:
-        raise TableError(f"a table is limited to {MOST_COLUMNS:,} columns, but {name} has {n_columns:,}")
+        raise WordedError(f"a table is limited to {MOST_COLUMNS:,} columns, but {name} has {n_columns:,}")
 
 
 def _is_blank(cells: Strings) -> Array:
@@ -157,7 +158,7 @@ def _repeated_headers(grid: list[Strings], titles: list[str], name: str) -> Arra
     rows = np.column_stack([as_array(tidied(cells.take(suspects).fill_null(""))) for cells in grid])
     is_header = np.array([len(set(row) & set(named)) >= max(2, len(named) / 2 + 0.5) for row in rows])
     if (differs := is_header & (rows != np.array(titles, dtype=object)).any(axis=1)).any():
-        raise TableError(
+        raise WordedError(
             f"data row {suspects[differs][0] + 1} of {name} is the header of a second table with other columns, "
             f"{quoted(', '.join(rows[differs][0]))}; give each table its own file"
         )
@@ -168,7 +169,7 @@ def _refuse_totals(grid: list[Strings], name: str) -> None:
     for cells in grid[:3]:
         last = cells[-1].as_py() or ""
         if _TOTAL.fullmatch(last.strip()) and Counter(cells[-1000:].to_pylist())[last] == 1:
-            raise TableError(f"the last row of {name} is headed {quoted(last)}, and is no example; delete it")
+            raise WordedError(f"the last row of {name} is headed {quoted(last)}, and is no example; delete it")
 
 
 def sheet_of_grid(
@@ -177,19 +178,19 @@ def sheet_of_grid(
     """``decimal`` is the mark to expect if the cells show none. The first ``n_short_rows`` lacked cells in the file."""
     grid = _without(grid, _blank_rows(grid)) if grid else grid
     if not grid or not len(grid[0]):
-        raise TableError(f"{name} has no rows of data")
+        raise WordedError(f"{name} has no rows of data")
     head = _Head(grid, options)
     first = 0 if options.header is False else head.first_row()
     if first < n_short_rows:
         above = "; if lines stand above the table, pass ", Setting("skip")
-        raise TableError(f"the first line of {name} does not have the same number of cells as the rest", *above)
+        raise WordedError(f"the first line of {name} does not have the same number of cells as the rest", *above)
     notes = [f"Passed over: {counted(first, 'line')} above the header of {name}."] * bool(first)
     has_header = head.holds_titles(first) if options.header is None else options.header
     if has_header and len(head.words) > first + 3 and head.is_word[first + 1].any():
         below = head.measured_below(first + 1)
         if below.sum() > 1 and (head.is_word[first + 1] & below).any() and not head.is_measured[first + 1, below].any():
             cell = quoted(head.words[first + 1, head.is_word[first + 1] & below][0])
-            raise TableError(
+            raise WordedError(
                 f"the row under the header of {name} has words such as {cell} in place of numbers; delete it if it "
                 "holds units, or if it is the real header pass ",
                 Setting("skip", options.skip + first + 1),

@@ -35,7 +35,7 @@ def _has_identifier(frame: Any, matrix: Matrix) -> bool:
 def _plain_rows(data: Any, name: str, *, array_gaps: bool, is_source: bool = True) -> Rows | None:
     """The rows, if they are plain numbers, which need no encoding."""
     if isinstance(data, Rows):
-        return None if data.is_encoded else Rows(data.given, name, matrix=data.matrix)
+        return None if data.is_encoded else Rows(data.given, data.name, matrix=data.matrix)
     if type(data).__name__ == "LazyFrame":
         raise ValueError(f"{name} is a lazy frame; collect it first")
     if is_frame(data):

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.labels import UNLABELLED, as_labels, is_continuous, label_text
 from dabounds.tables.cells import Cells, Origin, Words, as_strings, plain_numbers, read_column
 from dabounds.tables.columns import NO_WORD, Column
 from dabounds.tables.numbers import CURRENCY_SIGN
-from dabounds.tables.options import Setting, TableError
 from dabounds.tables.strings import matches, spread
 
 _TRUTH_DIGITS = {"true": "1", "false": "0", "1": "true", "0": "false"}
@@ -71,7 +71,7 @@ class WrittenLabels:
     def complete(self, what: str, name: str) -> Array:
         """A label for every row."""
         if (is_gap := self.codes == NO_WORD).any():
-            raise TableError(f"data row {is_gap.argmax() + 1} of {name} has no {what}")
+            raise WordedError(f"data row {is_gap.argmax() + 1} of {name} has no {what}")
         return np.asarray(self.distinct[self.codes])
 
 
@@ -83,10 +83,10 @@ def source_labels(written: WrittenLabels, name: str) -> Array:
     spellings: dict[str, str] = {}
     for word in written.words if written.distinct.dtype.kind == "U" else ():
         if spellings.setdefault(_plain(word), word) != word:
-            raise TableError(f"{name} has the labels {spellings[_plain(word)]!r} and {word!r}; spell them alike")
+            raise WordedError(f"{name} has the labels {spellings[_plain(word)]!r} and {word!r}; spell them alike")
     if (is_gap := written.codes == NO_WORD).any():
         problem = f"data row {is_gap.argmax() + 1} of {name} has no label; to leave out such rows of a table, pass "
-        raise TableError(problem, Setting("drop_unlabelled", True))
+        raise WordedError(problem, Setting("drop_unlabelled", True))
     return written.complete("label", name)
 
 
@@ -155,11 +155,11 @@ def target_labels(
     labels = like_classes([word if word in used else stand_in for word in words], classes)
     if labels is None or (not is_regression and new and unused and new_share > _MOST_NEW_SHARE):
         problem = f"{names[1]} has the labels {new[:5]}, where {names[0]} has {(unused or sorted(known))[:5]}"
-        raise TableError(problem, "; match them with ", hint, ", or pass ", Setting("target_labels", False))
+        raise WordedError(problem, "; match them with ", hint, ", or pass ", Setting("target_labels", False))
     if len(used) == 1 and not are_real and (is_labelled.all() or ("-1" in words and "-1" not in used)):
         advice = "; pass ", Setting("target_labels", False), " if it is, or else ", Setting("target_labels", True)
         other = () if is_labelled.all() else (". If -1 is a class, pass ", hint)
-        raise TableError(f"every label in {names[1]} is {stand_in!r}, which may be a placeholder", *advice, *other)
+        raise WordedError(f"every label in {names[1]} is {stand_in!r}, which may be a placeholder", *advice, *other)
     if written.distinct.dtype.kind == "f" and labels.dtype.kind == "f" and not relabel:
         # Text would have rounded them.
         labels = written.distinct

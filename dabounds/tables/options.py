@@ -1,34 +1,11 @@
-"""What a user can say about a table, and the error that asks for it."""
+"""What a user can say about a table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from dabounds.core.checks import check_choice, check_count
-
-
-@dataclass(frozen=True)
-class Setting:
-    """A reading option in an error message, with the value to give it where that is known."""
-
-    name: str
-    value: Any = None
-
-    def __str__(self) -> str:
-        return f"{self.name}={'' if self.value is None else repr(self.value)}"
-
-
-class TableError(ValueError):
-    """A message made of text and of settings, which a command can word as its own flags."""
-
-    def __init__(self, *parts: str | Setting) -> None:
-        super().__init__("".join(map(str, parts)))
-        self.parts = parts
-
-    def worded(self, wording: Callable[[Setting], str]) -> str:
-        return "".join(part if isinstance(part, str) else wording(part) for part in self.parts)
 
 
 def quoted(cell: object) -> str:

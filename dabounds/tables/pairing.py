@@ -6,10 +6,11 @@ import re
 from dataclasses import dataclass, replace
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.reading import listed
 from dabounds.tables.cells import Cells, Origin, Words, as_strings
 from dabounds.tables.grids import LABEL_TITLES, Sheet
-from dabounds.tables.options import Setting, TableError, TableOptions
+from dabounds.tables.options import TableOptions
 from dabounds.tables.strings import matches
 
 SAVED_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\(untitled 1\)", re.IGNORECASE)
@@ -29,7 +30,7 @@ def _by_title(sheet: Sheet, options: TableOptions) -> dict[str, Cells]:
             second = next(name for count in range(1, place + 2) if (name := f"{title}_{count}") not in columns)
             if not {title, second} & set(options.drop):
                 advice = "; rename one, or for the second pass ", Setting("drop", [second])
-                raise TableError(f"{sheet.name} has two columns named {title!r}", *advice)
+                raise WordedError(f"{sheet.name} has two columns named {title!r}", *advice)
             if title in options.drop:
                 continue
             title = second
@@ -63,7 +64,7 @@ class Pair:
     def of(source: Sheet, target: Sheet, options: TableOptions) -> Pair:
         if source.has_header != target.has_header:
             titled, untitled = (source, target) if source.has_header else (target, source)
-            raise TableError(
+            raise WordedError(
                 f"{titled.name} seems to have a header row but {untitled.name} does not; pass ",
                 *(Setting("header", True), " or ", Setting("header", False)),
             )
@@ -79,7 +80,7 @@ class Pair:
         found = {wanted} if wanted in titles else {title for title in titles if _key(title) == _key(wanted.strip())}
         if len(found) != 1:
             problem = f" names {wanted!r}, which is a column of neither file. Columns: {listed(list(self.source), 30)}"
-            raise TableError(Setting(setting), problem)
+            raise WordedError(Setting(setting), problem)
         return found.pop()
 
     def _words(self, title: str, domain: int = 0) -> Words:
@@ -118,7 +119,7 @@ class Pair:
                 problem = f"the labels could be {named[0]!r} or {rival!r}"
             elif len(named) == 1 or len(absent) == 1:
                 return named[0] if len(named) == 1 else absent[0]
-        raise TableError(
+        raise WordedError(
             f"in {self.origins[0].name}, {problem}; pass ",
             Setting("label"),
             f" with a name or a position (-1 is the last). Columns: {listed(titles, 30)}",
@@ -129,7 +130,7 @@ class Pair:
             for title in set(columns) - dropped - {label}:
                 if _key(title) == _key(label):
                     problem = f"{origin.name} has two columns named {label!r} and {title!r}; rename one, or pass "
-                    raise TableError(problem, Setting("drop", [title]))
+                    raise WordedError(problem, Setting("drop", [title]))
 
     def with_source_rows(self, rows: Array) -> Pair:
         return replace(self, source={title: cells.take(rows) for title, cells in self.source.items()})

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.labels import label_text
 from dabounds.core.reading import ColumnRead
 from dabounds.tables.cells import Words, as_strings, read_column
 from dabounds.tables.columns import Column, Format, Table
 from dabounds.tables.identifiers import with_identifiers
 from dabounds.tables.labels import WrittenLabels, copies_of
-from dabounds.tables.options import Setting, TableError
 from dabounds.tables.pairing import SAVED_INDEX, Pair
 from dabounds.tables.scores import (
     OUTPUT_TITLE,
@@ -73,7 +73,7 @@ class Roles:
             name = self.pair.origins[domain].name
             reference = self.pair.origins[1 - domain].name
             problem = f"{name} does not have the columns of {reference}: missing {missing[:20]}, extra {extra[:20]}"
-            raise TableError(problem, "; rename them, or pass ", Setting("drop", missing[:1]))
+            raise WordedError(problem, "; rename them, or pass ", Setting("drop", missing[:1]))
 
     def _tables(self, columns: dict[str, Column]) -> list[Table]:
         """The source's columns, and the target's in the same formats."""
@@ -135,7 +135,7 @@ class Roles:
         self.set_aside |= {title: column.note or "" for title, column in columns.items() if column.kind == "identifier"}
         titles = self.unassigned
         if not titles and "the model's prediction" not in self.set_aside.values():
-            raise TableError(f"{self.pair.origins[0].name} has no column of scores")
+            raise WordedError(f"{self.pair.origins[0].name} has no column of scores")
         self.set_aside |= dict.fromkeys(titles, "the model's score")
         return titles
 

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Setting, WordedError
 from dabounds.core.labels import column_classes, is_continuous, label_text, named_label, titled_classes
 from dabounds.tables.cells import Cells, Origin
 from dabounds.tables.columns import Column, Table
 from dabounds.tables.labels import WrittenLabels, like_classes, respelled
-from dabounds.tables.options import Setting, TableError
 
 _FEWEST_ROWS_A_SIDE = 10
 OUTPUT_TITLE = re.compile(
@@ -56,9 +56,9 @@ def saved_predictions(cells: Cells, title: str, origin: Origin, ys: Array) -> Ar
     return np.asarray(labels[written.codes])
 
 
-def _not_a_score(title: str, name: str, reason: str) -> TableError:
+def _not_a_score(title: str, name: str, reason: str) -> WordedError:
     advice = "; name the scores with ", Setting("score"), ", or pass ", Setting("drop", [title])
-    return TableError(f"column {title!r} of {name} is taken for a score, but {reason}", *advice)
+    return WordedError(f"column {title!r} of {name} is taken for a score, but {reason}", *advice)
 
 
 def _score_matrix(tables: Sequence[Table]) -> tuple[Array, list[str]]:
@@ -86,12 +86,12 @@ def _check_alike(scores: Array, titles: list[str], name: str) -> None:
 def _two_columns(values: Array, title: str, classes: Array, name: str) -> Array:
     """One column is a label's probability if it stays within [0, 1], and its logit if it takes both signs."""
     if values.min() >= 0 and values.max() > 1:
-        raise TableError(
+        raise WordedError(
             f"column {title!r} of {name} runs from {values.min():g} to {values.max():g}, so it is neither a "
             "probability nor a logit; divide percentages by 100, or write them with %"
         )
     if "confidence" in title.lower() and values.min() >= 0.5:
-        raise TableError(
+        raise WordedError(
             f"column {title!r} of {name} does not say which label it favours; pass ", Setting("prediction")
         )
     scores = np.hstack([1 - values, values] if values.min() >= 0 else [-values / 2, values / 2])
@@ -112,11 +112,11 @@ def labelled_scores(scores: Array, titles: list[str], ys: Array, known: Array, n
         if titled is None and titles:
             _check_alike(scores, titles, name)
         return scores, column_classes(scores.shape[1], known, name, classes) if titled is None else titled
-    except TableError:
+    except WordedError:
         raise
     except ValueError as error:
         problem = str(error).split(";")[0]
-        raise TableError(
+        raise WordedError(
             problem, "; name the scores with ", Setting("score"), ", or others with ", Setting("drop")
         ) from None
 

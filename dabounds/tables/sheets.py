@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dabounds.core.errors import Setting, WordedError
 from dabounds.tables.cells import MISSING, Cells, as_strings
 from dabounds.tables.delimited import read_delimited
 from dabounds.tables.frames import arrow_cells
 from dabounds.tables.grids import Sheet, sheet_of_grid, tidy_title
-from dabounds.tables.options import Setting, TableError, TableOptions
+from dabounds.tables.options import TableOptions
 from dabounds.tables.streams import check_file, ending, read_bytes, read_text
 from dabounds.tables.strings import Strings, matches, tidied
 
@@ -32,7 +33,7 @@ def _only_sheet(grids: dict[str, list[Strings]], path: Path) -> list[Strings]:
     sizes = {name: len(grid) * len(grid[0]) * (len(grid) > 1) if grid else 0 for name, grid in grids.items()}
     large = [name for name, size in sizes.items() if 5 * size > max(sizes.values())]
     if len(large) > 1:
-        raise TableError(f"{path} has tables in the sheets {large}; pass ", Setting("sheet", large[0]))
+        raise WordedError(f"{path} has tables in the sheets {large}; pass ", Setting("sheet", large[0]))
     return grids[next(iter(large or grids))]
 
 
@@ -54,11 +55,11 @@ def _read_workbook(path: Path, options: TableOptions) -> Sheet:
     try:
         book = fastexcel.read_excel(read_bytes(path))
         if options.sheet is not None and options.sheet not in book.sheet_names:
-            raise TableError(f"{path} has no sheet {options.sheet!r}, but has {book.sheet_names}")
+            raise WordedError(f"{path} has no sheet {options.sheet!r}, but has {book.sheet_names}")
         names = [name for name in book.sheet_names if book.load_sheet(name, n_rows=0).visible == "visible"]
         grids = {name: _workbook_grid(book, name) for name in ([options.sheet] if options.sheet else names)}
     except fastexcel.FastExcelError as error:
-        raise TableError(f"{path} is not a whole workbook, or has a password: {str(error).splitlines()[0]}") from None
+        raise WordedError(f"{path} is not a whole workbook, or has a password: {str(error).splitlines()[0]}") from None
     grid = [cells[options.skip :] for cells in _only_sheet(grids, path)]
     return sheet_of_grid(grid, str(path), options, decimal=".")
 
@@ -75,7 +76,7 @@ def _flat_columns(title: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
 def _named_sheet(path: Path, titles: Sequence[str], columns: Sequence[Any]) -> Sheet:
     flat = [pair for title, own in zip(titles, columns, strict=True) for pair in _flat_columns(title, arrow_cells(own))]
     if len({len(cells) for _, cells in flat}) > 1:
-        raise TableError(f"the columns of {path} differ in length")
+        raise WordedError(f"the columns of {path} differ in length")
     return Sheet(str(path), [title for title, _ in flat], [cells for _, cells in flat])
 
 
@@ -87,7 +88,7 @@ def _read_arrow(path: Path) -> Sheet:
         content = pa.BufferReader(read_bytes(path))
         table = parquet.ParquetFile(content).read() if is_parquet else feather.read_table(content)
     except (pa.ArrowException, OSError) as error:
-        raise TableError(f"{path} is not a whole {'Parquet' if is_parquet else 'Arrow'} file: {error}") from None
+        raise WordedError(f"{path} is not a whole {'Parquet' if is_parquet else 'Arrow'} file: {error}") from None
     return _named_sheet(path, table.column_names, table.columns)
 
 
@@ -101,9 +102,9 @@ def _json_values(text: str, path: Path) -> list[Any]:
             value, position = decoder.raw_decode(text, position)
             values.append(value)
     except json.JSONDecodeError as error:
-        raise TableError(f"line {error.lineno} of {path} is not JSON: {error.msg}") from None
+        raise WordedError(f"line {error.lineno} of {path} is not JSON: {error.msg}") from None
     except RecursionError:
-        raise TableError(f"{path} is nested too deeply for a table") from None
+        raise WordedError(f"{path} is nested too deeply for a table") from None
     return values
 
 
@@ -116,7 +117,7 @@ def _read_json(path: Path, options: TableOptions) -> Sheet:
     records = whole if isinstance(whole, list) else records
     for row, record in enumerate(records):
         if not isinstance(record, dict):
-            raise TableError(f"record {row + 1} of {path} is not an object with a key for each column")
+            raise WordedError(f"record {row + 1} of {path} is not an object with a key for each column")
     titles = list(dict.fromkeys(key for record in records for key in record))
     return _named_sheet(path, titles, [[record.get(title) for record in records] for title in titles])
 
@@ -125,9 +126,9 @@ def _read_npy(path: Path) -> Sheet:
     try:
         array = np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
-        raise TableError(f"{path} is not a whole .npy file of a plain array: {error}") from None
+        raise WordedError(f"{path} is not a whole .npy file of a plain array: {error}") from None
     if array.ndim != (1 if array.dtype.names else 2) or array.dtype.kind in "cmM":
-        raise TableError(f"{path} must hold a table of real numbers, but has {array.dtype} of shape {array.shape}")
+        raise WordedError(f"{path} must hold a table of real numbers, but has {array.dtype} of shape {array.shape}")
     if array.dtype.names:
         return _named_sheet(path, array.dtype.names, [array[name] for name in array.dtype.names])
     columns = [
@@ -141,7 +142,7 @@ def open_sheet(path: Path, options: TableOptions, null_values: Sequence[str] = M
     check_file(path)
     suffix = ending(path)
     if suffix in _NOT_READ:
-        raise TableError(f"{path}: {suffix} files are not read; save it as CSV, Parquet, .xlsx, .npz or .svmlight")
+        raise WordedError(f"{path}: {suffix} files are not read; save it as CSV, Parquet, .xlsx, .npz or .svmlight")
     if suffix in _WORKBOOKS:
         return _read_workbook(path, options)
     if suffix in (*_PARQUET, *_ARROW):
@@ -158,6 +159,6 @@ def read_sheet(path: str | Path) -> dict[str, list[str]]:
     sheet = open_sheet(Path(path), TableOptions(header=True), null_values=[""])
     for title in sheet.titles:
         if title and sheet.titles.count(title) > 1:
-            raise TableError(f"{path} has two columns named {title!r}; rename one")
+            raise WordedError(f"{path} has two columns named {title!r}; rename one")
     texts = (tidied(as_strings(cells).fill_null("")).to_pylist() for cells in sheet.cells)
     return dict(zip(sheet.titles, texts, strict=True))

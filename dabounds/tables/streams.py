@@ -13,7 +13,7 @@ from typing import Any
 import charset_normalizer
 import pyarrow as pa
 
-from dabounds.tables.options import Setting, TableError
+from dabounds.core.errors import Setting, WordedError
 
 MOST_BYTES = 8 * 10**9
 _CHUNK_BYTES = 1 << 22
@@ -26,7 +26,7 @@ def _only_member(path: Path) -> Iterator[Any]:
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
         if len(names) != 1:
-            raise TableError(f"{path} holds {len(names)} files; unpack it, and name the one with the table")
+            raise WordedError(f"{path} holds {len(names)} files; unpack it, and name the one with the table")
         with archive.open(names[0]) as member:
             yield member
 
@@ -50,17 +50,17 @@ def ending(path: Path) -> str:
     return Path(path.stem).suffix.lower() if suffix in _OPENERS else suffix
 
 
-def _too_large(path: Path) -> TableError:
-    return TableError(
+def _too_large(path: Path) -> WordedError:
+    return WordedError(
         f"a file is limited to {MOST_BYTES / 1e9:g} GB when unpacked, and {path} is larger; take a sample"
     )
 
 
 def check_file(path: Path) -> None:
     if not path.is_file():
-        raise TableError(f"{path} is {'not a file' if path.exists() else 'not found'}")
+        raise WordedError(f"{path} is {'not a file' if path.exists() else 'not found'}")
     if not path.stat().st_size:
-        raise TableError(f"{path} is empty")
+        raise WordedError(f"{path} is empty")
     if path.stat().st_size > MOST_BYTES:
         raise _too_large(path)
 
@@ -77,7 +77,7 @@ def read_bytes(path: Path) -> bytes:
                 if len(chunks) * _CHUNK_BYTES > MOST_BYTES:
                     raise _too_large(path)
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise TableError(f"{path} is not a whole {path.suffix} file: {error}") from None
+        raise WordedError(f"{path} is not a whole {path.suffix} file: {error}") from None
     return b"".join(chunks)
 
 
@@ -90,8 +90,8 @@ def read_text(path: Path, encoding: str | None) -> str:
     best = min(found, key=lambda match: match.encoding == "cp1252", default=None)
     if best is None:
         sets = encoding or "UTF-8, UTF-16 or Windows-1252"
-        raise TableError(f"{path} is not text in {sets}; save it as UTF-8, or pass ", Setting("encoding"))
+        raise WordedError(f"{path} is not text in {sets}; save it as UTF-8, or pass ", Setting("encoding"))
     text = str(best).removeprefix("\ufeff")
     if "\0" in text[:4096] and text[:4096].count("\0") > len(text[:4096]) / 10:
-        raise TableError(f"{path} is not plain text; if it is UTF-16, pass ", Setting("encoding", "utf-16-le"))
+        raise WordedError(f"{path} is not plain text; if it is UTF-16, pass ", Setting("encoding", "utf-16-le"))
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

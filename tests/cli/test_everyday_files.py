@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from dabounds.cli.messages import message_of
+from dabounds.core.errors import Name, Setting, WordedError
 
 
 def export(seed):
@@ -80,11 +81,35 @@ def test_a_message_names_files_and_flags(run, target, options, message):
     assert (status, message in error, "dab." in error) == (2, True, False)
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("audit", ["--device", "tpu"], "--device must be"),
+        ("audit", ["--method", "best"], "--method must be"),
+        ("audit", ["--steps", 10**9], "--steps is limited to"),
+        ("audit", ["--holdout", 1], "--holdout must lie"),
+        ("audit", ["--loss", "cost:0,1"], "--loss cost must be a square"),
+        ("audit", ["--loss", "hinge"], "--loss must be"),
+        ("pick", ["--prediction", "prediction", "--rounds", 10**6], "--rounds is limited to"),
+        ("pick", ["--prediction", "prediction", "--over", "all"], "--over must be"),
+    ],
+)
+def test_a_message_opens_with_the_flag_at_fault(run, tmp_path, name, options, message):
+    sheet = ["--labels", tmp_path / "sheet.csv"] if name == "pick" else []
+    assert f"error: {message}" in run(name, SOURCE, TARGET, *options, *sheet)[2]
+
+
+def test_pick_speaks_of_the_source_and_of_flags(run, tmp_path):
+    sheet = "--labels", tmp_path / "sheet.csv"
+    source, target = (rows.assign(label=rows["share"]) for rows in (SOURCE, TARGET))
+    error = run("pick", source, target, "--prediction", "size", "--loss", "error", *sheet)[2]
+    assert "the source holds measurements, which have no error; use --loss absolute:CAP or" in error
+
+
 def test_the_users_own_words_are_left_as_they_are():
-    error = ValueError("the labels of Xt in data/Xt are ['a ys b', 'Xs']; use over='rows'")
-    assert (
-        message_of(error, has_flags=True) == "the labels of the target in data/Xt are ['a ys b', 'Xs']; use --over rows"
-    )
+    error = WordedError(Name("delta"), " of Xt in data/ys; use ", Setting("over", "rows"))
+    assert message_of(error, has_flags=True) == "--delta of Xt in data/ys; use --over rows"
+    assert message_of(error, has_flags=False) == "delta of Xt in data/ys; use over='rows'"
 
 
 @pytest.mark.parametrize("mark", ["", -1, "-"])

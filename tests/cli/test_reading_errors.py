@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from dabounds.cli.messages import as_flag
-from dabounds.tables.options import Setting
+from dabounds.cli.messages import in_command_words
+from dabounds.core.errors import Setting
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ def test_the_flag_in_the_message_settles_the_matter(command, tmp_path, text, fla
 
 def test_every_form_of_setting_has_a_flag():
     settings = Setting("label"), Setting("target_labels", False), Setting("relabel", {"oui": "yes"})
-    assert list(map(as_flag, settings)) == ["--label", "--no-target-labels", "--relabel oui=yes"]
+    assert list(map(in_command_words, settings)) == ["--label", "--no-target-labels", "--relabel oui=yes"]

@@ -212,7 +212,7 @@ def test_a_random_draw_is_not_refused():
         is_labelled = rng.permutation(400) < count
         assert (
             check_random_draw(
-                {k: 1.0 * v for k, v in traits.items()}, np.arange(400), is_labelled, labels[is_labelled], labels
+                {k: 1.0 * v for k, v in traits.items()}, np.arange(400), is_labelled, labels[is_labelled], labels, "Xt"
             )
             == ()
         )

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dabounds.compute.devices import gpu_of
+from dabounds.compute.workers import one_blas_thread, thread_count
 from dabounds.core.models import Model
 from dabounds.report.assessment import Assessment
+from dabounds.report.forking import can_fork, forked
 from dabounds.report.pool import fit_pool
 from dabounds.report.result import Report
 from dabounds.report.rows import AuditRows
 from dabounds.tables.domains import FILE_NAMES, Domains
+from dabounds.tables.encoding import MOST_TABLE_COLUMNS
 from dabounds.tables.inputs import as_samples
 
 if TYPE_CHECKING:
@@ -57,6 +62,17 @@ def assess_files(
     )
 
 
+def _fit(
+    assessment: Assessment,
+    methods: Sequence[str],
+    settings: Mapping[str, Any],
+    progress: Callable[[str], None] = lambda _: None,
+) -> dict[str, list[AdaptedNetwork]]:
+    if assessment.loss.is_numeric:
+        raise ValueError("the labels are measurements, but the methods train classifiers; audit a model of your own")
+    return fit_pool(assessment.rows.fitting_rows(), methods, assessment.seed, settings, progress)
+
+
 @dataclass(frozen=True)
 class TrainedPool:
     """Several models of each method, fitted on an assessment's split. Together they are the theorems' class."""
@@ -71,13 +87,28 @@ class TrainedPool:
         settings: Mapping[str, Any],
         progress: Callable[[str], None] = lambda _: None,
     ) -> TrainedPool:
-        if assessment.loss.is_numeric:
-            raise ValueError(
-                "the labels are measurements, but the methods train classifiers; audit a model of your own"
-            )
-        models = fit_pool(assessment.rows.fitting_rows(), methods, assessment.seed, settings, progress)
-        return TrainedPool(assessment, models)
+        return TrainedPool(assessment, _fit(assessment, methods, settings, progress))
 
+    @staticmethod
+    def fit_side_by_side(
+        assessment: Assessment, methods: Sequence[str], settings: Mapping[str, Any], progress: Callable[[str], None]
+    ) -> TrainedPool:
+        """The same models, fitted by other processes while this one compares the domains, where that is faster."""
+        # The steps on narrow rows are too small to use more than one core.
+        is_narrow = assessment.rows.samples.n_features <= MOST_TABLE_COLUMNS
+        if not (is_narrow and can_fork()) or gpu_of(settings["device"]):
+            return TrainedPool.fit(assessment, methods, settings, progress)
+        for name in methods:
+            progress(f"training {name}")
+        n_shares = min(len(methods), thread_count())
+        works = [partial(_fit, assessment, methods[first::n_shares], settings) for first in range(n_shares)]
+        with forked(works) as results:
+            _ = assessment.comparison
+            models = {name: fitted for result in results for name, fitted in result().items()}
+        return TrainedPool(assessment, {name: models[name] for name in methods})
+
+    # Its steps alternate between torch and NumPy.
+    @one_blas_thread()
     def report(self, name: str, model: Model) -> Report:
         """With the theorems' terms, on a model that was fitted on the same split. It joins the class."""
         from dabounds.hypotheses import Finite

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dabounds.core.checks import Seed
+from dabounds.core.labels import as_partial_labels
 from dabounds.core.models import Model
 from dabounds.labelling.given import bound_from_labels
 from dabounds.labelling.pool import Over
@@ -83,4 +84,10 @@ def labelled(
     question = Question.of(
         model, Xs, ys, Xt, over=over, loss=loss, versus=versus, by=by, features=features, groups=groups, delta=delta
     )
-    return bound_from_labels(question, y_target, rng)
+    if y_target is None:
+        raise ValueError("y_target must hold a label, or None, for each row of Xt")
+    evaluation = question.evaluation
+    rows, labels = as_partial_labels(y_target, "y_target", evaluation.samples.m, source_labels=evaluation.source_labels)
+    if not len(labels):
+        raise ValueError("y_target has no labels; dab.LabellingPlan says which rows to label")
+    return bound_from_labels(question, rows, labels, rng)

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _FALSE_ALARM = 1e-4
-_CHUNK_ENTRIES = 1 << 20
+# A chunk and its copies stay in the processor's cache.
+_CHUNK_ENTRIES = 1 << 16
+_TENSOR_CHUNK_ENTRIES = 1 << 24
 
 
 def _bits(values: Array) -> Array:
@@ -50,7 +52,7 @@ def tensor_fingerprints(matrix: Tensor) -> Tensor:
 
     multipliers = torch.from_numpy(_multipliers(matrix.shape[1]).view(np.int64)).to(matrix.device)
     hashes = []
-    for rows in matrix.split(max(1, 16 * _CHUNK_ENTRIES // matrix.shape[1])):
+    for rows in matrix.split(max(1, _TENSOR_CHUNK_ENTRIES // matrix.shape[1])):
         bits = (rows.float() + 0.0).view(torch.int32).long() & 0xFFFFFFFF
         hashes.append((bits ^ (bits >> 16)).mul_(multipliers).sum(dim=1))
     return torch.cat(hashes) ^ torch.iinfo(torch.int64).min
@@ -60,6 +62,8 @@ def exact_hashes(matrix: Matrix) -> Array:
     """A 64-bit hash of each row that tells apart rows which float32 would round to the same values."""
     if matrix.dtype == np.float32:
         return fingerprints(matrix)
+    if not sparse.issparse(matrix) and len(matrix) > (step := max(1, _CHUNK_ENTRIES // matrix.shape[1])):
+        return np.concatenate([exact_hashes(matrix[start : start + step]) for start in range(0, len(matrix), step)])
     with np.errstate(over="ignore", invalid="ignore"):
         rest = matrix - matrix.astype(np.float32)
         last_bits = rest - rest.astype(np.float32)

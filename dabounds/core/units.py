@@ -202,6 +202,8 @@ class Units:
 
     def one_row_each(self) -> Array:
         """The number of a random row of each unit, in rising order. The same units always give the same rows."""
+        if self.are_single_rows:
+            return np.arange(len(self.numbers))
         order = np.random.default_rng(0).permutation(len(self.numbers))
         return np.sort(order[np.unique(self.numbers[order], return_index=True)[1]])
 

@@ -147,5 +147,8 @@ class Geometry:
         noise = np.random.default_rng(0).standard_normal((self.walk.shape[0], _WALK_COLUMNS), dtype=np.float32)
         for _ in range(_WALK_STEPS - 1):
             noise = self.walk @ noise
-        walks = unit_rows(self.entry @ noise).astype(np.float32)
+        walks = self.entry @ noise
+        # In place, since a float64 copy of all the walks would be the largest array of a survey.
+        for block in np.array_split(walks, 1 + walks.size // _CHUNK_ENTRIES):
+            block[:] = unit_rows(block)
         return [Space(self.positions[self.n_source :], _spread(self.positions[self.reference]) / 2), Space(walks, 1.5)]

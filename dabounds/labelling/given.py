@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from dabounds.compute.arrays import Array
 from dabounds.core.checks import Seed
-from dabounds.core.labels import as_partial_labels
 from dabounds.labelling.measure import Moments
 from dabounds.labelling.pool import Pool, pool_of_domain, pool_of_rows
 from dabounds.labelling.question import Question
@@ -57,16 +55,10 @@ def _group_means(question: Question, drawn_rows: Array, truths: Array) -> Moment
     return Moments(*(np.bincount(units.numbers[rows], moment)[groups] / sizes for moment in observed))
 
 
-def bound_from_labels(question: Question, y_target: Any, rng: Seed) -> LabelledBound:
+def bound_from_labels(question: Question, labelled_rows: Array, labels: Array, rng: Seed) -> LabelledBound:
     evaluation = question.evaluation
     target = evaluation.samples.target
-    n_target = len(target)
-    if y_target is None:
-        raise ValueError("y_target must hold a label, or None, for each row of Xt")
-    labelled_rows, labels = as_partial_labels(y_target, "y_target", n_target, source_labels=evaluation.source_labels)
-    if not len(labels):
-        raise ValueError("y_target has no labels; dab.LabellingPlan says which rows to label")
-    truths = np.full(n_target, np.nan)
+    truths = np.full(len(target), np.nan)
     truths[labelled_rows] = question.truths(labels, "y_target")
     is_labelled = ~np.isnan(truths)
 

@@ -24,12 +24,8 @@ def _log_choose(total: Array | int, count: Array | int) -> Array:
     return np.asarray(gammaln(total + 1) - gammaln(count + 1) - gammaln(total - count + 1))
 
 
-def _log_tail(is_marked: Array, is_labelled: Array) -> float:
-    """The log of the smaller hypergeometric tail, for how many of the marked rows are labelled."""
-    n_rows = len(is_marked)
-    n_marked = int(is_marked.sum())
-    n_labelled = int(is_labelled.sum())
-    seen = int(np.sum(is_marked & is_labelled))
+def _log_tail(n_rows: int, n_marked: int, n_labelled: int, seen: int) -> float:
+    """The log of the smaller hypergeometric tail, where ``seen`` of the marked rows are labelled."""
     counts = np.arange(max(0, n_marked + n_labelled - n_rows), min(n_marked, n_labelled) + 1)
     counts = counts[counts >= seen] if seen * n_rows >= n_marked * n_labelled else counts[counts <= seen]
     ways = _log_choose(n_marked, counts) + _log_choose(n_rows - n_marked, n_labelled - counts)
@@ -38,12 +34,15 @@ def _log_tail(is_marked: Array, is_labelled: Array) -> float:
 
 def _is_uneven(values: Array, is_labelled: Array, level: float) -> bool:
     """Whether the labelled rows fall on one side of some quantile of the values more than chance allows."""
-    cuts = np.quantile(values, _QUANTILES, method="lower")
+    ordered = np.sort(values)
+    labelled = np.sort(values[is_labelled])
+    cuts = ordered[(_QUANTILES * (len(values) - 1)).astype(int)]
     # Both sides of a tie are tried, so that a rare value at either end is seen.
-    below = np.hstack([values[:, None] <= cuts, values[:, None] < cuts])
-    shares = below.mean(axis=0)
-    surprise = np.abs(below[is_labelled].mean(axis=0) - shares) / np.sqrt(shares * (1 - shares) + 1e-12)
-    return bool(_log_tail(below[:, surprise.argmax()], is_labelled) < np.log(level / (2 * len(shares))))
+    below, seen = (np.append(own.searchsorted(cuts, "right"), own.searchsorted(cuts)) for own in (ordered, labelled))
+    shares = below / len(values)
+    worst = np.argmax(np.abs(seen / len(labelled) - shares) / np.sqrt(shares * (1 - shares) + 1e-12))
+    log_tail = _log_tail(len(values), below[worst], len(labelled), seen[worst])
+    return bool(log_tail < np.log(level / (2 * len(shares))))
 
 
 def _is_sorted_by_label(truths: Array, source_truths: Array) -> bool:

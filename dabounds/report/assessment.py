@@ -20,9 +20,7 @@ from dabounds.core.quantity import Quantity
 from dabounds.core.rates import rate_over_units
 from dabounds.core.units import Units
 from dabounds.divergences.comparison import Comparison, compare_domains
-from dabounds.labelling.given import bound_from_labels
 from dabounds.labelling.pool import subgroups
-from dabounds.labelling.question import Question
 from dabounds.labelling.result import LabelledBound
 from dabounds.report.result import Report
 from dabounds.report.rows import AuditRows
@@ -97,13 +95,18 @@ class Assessment:
     def _from_labels(self, whole: Evaluation, unseen: Part) -> LabelledBound | None:
         # A limit on the rows themselves needs only that their labels were not seen.
         target_rows = self.rows.every_row.target if self.over == "rows" else unseen.target
-        if not np.isin(self.rows.labelled_rows, target_rows).any():
+        places, labels = self.rows.labels_among(target_rows)
+        if not len(labels):
             return None
+        # These load Numba and scikit-learn's ensembles, which an audit without target labels may not need.
+        from dabounds.labelling.given import bound_from_labels
+        from dabounds.labelling.question import Question
+
         is_whole = len(target_rows) == whole.samples.m
         evaluation = whole if is_whole else whole.take(self.rows.every_row.source, target_rows)
         by = subgroups(self._by_values(target_rows), evaluation.samples.target)
         question = Question(evaluation, versus=None, over=self.over, by=by, delta=self.delta)
-        return bound_from_labels(question, self.rows.labels_of(target_rows), self.seed)
+        return bound_from_labels(question, places, labels, self.seed)
 
     @cached_property
     def comparison(self) -> Comparison:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -73,6 +75,12 @@ def _fit(
     return fit_pool(assessment.rows.fitting_rows(), methods, assessment.seed, settings, progress)
 
 
+def _import_what_reports_need() -> None:
+    for module in ("dabounds.bounds.applicable", "dabounds.labelling.given", "ot"):
+        if find_spec(module):
+            import_module(module)
+
+
 @dataclass(frozen=True)
 class TrainedPool:
     """Several models of each method, fitted on an assessment's split. Together they are the theorems' class."""
@@ -93,7 +101,7 @@ class TrainedPool:
     def fit_side_by_side(
         assessment: Assessment, methods: Sequence[str], settings: Mapping[str, Any], progress: Callable[[str], None]
     ) -> TrainedPool:
-        """The same models, fitted by other processes while this one compares the domains, where that is faster."""
+        """The same models, fitted by other processes while this one prepares the reports, where that is faster."""
         # The steps on narrow rows are too small to use more than one core.
         is_narrow = assessment.rows.samples.n_features <= MOST_TABLE_COLUMNS
         if not (is_narrow and can_fork()) or gpu_of(settings["device"]):
@@ -104,6 +112,7 @@ class TrainedPool:
         works = [partial(_fit, assessment, methods[first::n_shares], settings) for first in range(n_shares)]
         with forked(works) as results:
             _ = assessment.comparison
+            _import_what_reports_need()
             models = {name: fitted for result in results for name, fitted in result().items()}
         return TrainedPool(assessment, {name: models[name] for name in methods})
 

@@ -161,8 +161,7 @@ class AuditRows:
         evaluation = Evaluation.of(model, self.samples, self.source_labels, loss=self.loss, features=self.features)
         return replace(evaluation, units=self.units, group_column=self.group_column)
 
-    def labels_of(self, target_rows: Array) -> Array:
-        """With None for a row that has no label."""
-        labels = np.full(self.samples.m, None, dtype=object)
-        labels[self.labelled_rows] = self.target_labels
-        return labels[target_rows]
+    def labels_among(self, target_rows: Array) -> tuple[Array, Array]:
+        """The places in ``target_rows`` of those that have a label, and their labels."""
+        places = np.flatnonzero(np.isin(target_rows, self.labelled_rows))
+        return places, self.target_labels[np.searchsorted(self.labelled_rows, target_rows[places])]

@@ -80,7 +80,7 @@ class TheoryPlan:
 
     def _on(self, whole: Evaluation, target_rows: Array) -> Evaluation:
         """On the usable source rows and these labelled target rows."""
-        labels = self.rows.target_labels[np.searchsorted(self.rows.labelled_rows, target_rows)]
+        _, labels = self.rows.labels_among(target_rows)
         return replace(whole.take(self.usable.source, target_rows), target_labels=labels)
 
     def compute(self) -> Theory:

@@ -1,4 +1,4 @@
-from dabounds.cli import main
+from dabounds.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

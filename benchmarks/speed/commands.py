@@ -1,5 +1,6 @@
 """The commands, each in a new process, and the functions behind them."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -103,6 +104,8 @@ def read_report(n, width):
 
 def audit_of_files(n, width, *options):
     folder = csv_files(n, width)
+    # As pip did for the baseline. Under PYTHONDONTWRITEBYTECODE a clone would be compiled at each start.
+    compileall.compile_dir(Path(dab.__file__).parent, quiet=2)
 
     def run():
         arguments = "-m", "dabounds", "audit", "source.csv", "target.csv", "--json", *options

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -43,3 +44,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command = (sys.argv[1:] if arguments is None else arguments)[0]
         print("error:", message_of(error, has_flags=command != "sweep"), file=sys.stderr)
         sys.exit(2)
+
+
+def run() -> None:
+    """The program itself. An audit is brief and runs no code of the user's, so it need not free its objects."""
+    if sys.argv[1:2] != ["audit"]:
+        return main()
+    gc.disable()
+    # This handler runs last. Taking torch and Numba apart after it would take longer than a small audit's report.
+    statuses: list[int] = []
+    atexit.register(lambda: os._exit(statuses[0]) if statuses else None)
+    try:
+        main()
+    except SystemExit as stop:
+        sys.stdout.flush()
+        statuses.append(int(stop.code or 0))
+        raise

@@ -25,7 +25,9 @@ def can_fork() -> bool:
     return sys.platform == "linux" and thread_count() > 1 and not multiprocessing.current_process().daemon
 
 
-def _send(work: Callable[[], Any], sender: Connection) -> None:
+def _send(work: Callable[[], Any], receiver: Connection, sender: Connection) -> None:
+    # If the parent is killed, sending must fail, and not wait for this process's own end of the pipe.
+    receiver.close()
     # The parent reports an interrupt, and meets any error again when it does the work itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(Exception):
@@ -53,7 +55,7 @@ def forked(works: Sequence[Callable[[], Result]]) -> Iterator[list[Callable[[], 
         try:
             for work in works:
                 receiver, sender = context.Pipe(duplex=False)
-                child = context.Process(target=_send, args=(work, sender))
+                child = context.Process(target=_send, args=(work, receiver, sender))
                 with sender, suppress(OSError):
                     child.start()
                     children.append(child)
@@ -62,3 +64,4 @@ def forked(works: Sequence[Callable[[], Result]]) -> Iterator[list[Callable[[], 
         finally:
             for child in children:
                 child.kill()
+                child.join()

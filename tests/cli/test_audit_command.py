@@ -1,5 +1,7 @@
 import json
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -58,6 +60,24 @@ def test_without_labels_every_theorem_reads_plus_lambda(command, files):
 def test_only_the_methods_asked_for_are_trained(command, files):
     *_, progress = command("audit", files / "source.npz", files / "target.npz", "--steps", 5, "--method", "mdd")
     assert [line for line in progress.splitlines() if line.startswith("training")] == ["training mdd"]
+
+
+def test_other_processes_train_the_same_models(command, files, monkeypatch):
+    reports = []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        reports.append(command("audit", files / "source.csv", files / "target.csv", "--steps", 20))
+    assert reports[0][0] == 0
+    assert reports[0] == reports[1]
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 0), (["--max-error", "0"], 1), (["--delta", "2"], 2)])
+def test_the_program_ends_with_its_status_and_all_of_its_output(command, files, monkeypatch, options, status):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    arguments = ["audit", files / "source.csv", files / "target.csv", "--score", "a", "--json", *options]
+    ended = subprocess.run([sys.executable, "-m", "dabounds", *arguments], capture_output=True, encoding="utf-8")
+    assert ended.returncode == status
+    assert (status, ended.stdout, ended.stderr) == command(*arguments)
 
 
 @pytest.fixture

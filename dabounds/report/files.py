@@ -102,9 +102,9 @@ class TrainedPool:
         assessment: Assessment, methods: Sequence[str], settings: Mapping[str, Any], progress: Callable[[str], None]
     ) -> TrainedPool:
         """The same models, fitted by other processes while this one prepares the reports, where that is faster."""
-        # The steps on narrow rows are too small to use more than one core.
-        is_narrow = assessment.rows.samples.n_features <= MOST_TABLE_COLUMNS
-        if not (is_narrow and can_fork()) or gpu_of(settings["device"]):
+        # Larger fits can use several cores themselves, and take long enough to want a progress bar.
+        is_small = assessment.rows.samples.n_features <= MOST_TABLE_COLUMNS and set(settings) == {"device"}
+        if not (is_small and can_fork()) or gpu_of(settings["device"]):
             return TrainedPool.fit(assessment, methods, settings, progress)
         for name in methods:
             progress(f"training {name}")

@@ -66,7 +66,7 @@ def test_other_processes_train_the_same_models(command, files, monkeypatch):
     reports = []
     for threads in ("1", "2"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        reports.append(command("audit", files / "source.csv", files / "target.csv", "--steps", 20))
+        reports.append(command("audit", files / "source.csv", files / "target.csv", "--device", "cpu"))
     assert reports[0][0] == 0
     assert reports[0] == reports[1]
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.core.errors import Name, WordedError
 from dabounds.core.labels import as_labels
 from dabounds.core.losses import ZERO_ONE, Loss
 from dabounds.core.models import Model, NoScoresError
@@ -21,7 +22,9 @@ _LEAST_PROBABILITY = 1e-4
 
 def _as_numbers(labels: Array, name: str, loss: Loss) -> Array:
     if labels.dtype.kind not in "fiub":
-        raise ValueError(f"the {loss.name} needs numbers, but {name} has labels such as {labels[0].item()!r}")
+        raise WordedError(
+            f"the {loss.name} needs numbers, but ", Name(name), f" has labels such as {labels[0].item()!r}"
+        )
     return labels.astype(float)
 
 
@@ -32,7 +35,7 @@ class Evaluation:
     ``classes`` lists the labels in sorted order, and a label's code is its place there. Under a numeric loss there are
     no classes, and a label is its own code. ``features`` is what a hypothesis class or a second opinion sees in place
     of the rows: None, a map, or `Samples` of the same rows. ``units`` says for each sample which rows are independent,
-    where that is already known.
+    where that is already known, and ``group_column`` names the column that holds their groups, if one does.
     """
 
     model: Model
@@ -43,6 +46,7 @@ class Evaluation:
     loss: Loss = ZERO_ONE
     features: Any = None
     units: tuple[Units, ...] | None = None
+    group_column: str | None = None
 
     @staticmethod
     def of(
@@ -82,7 +86,10 @@ class Evaluation:
         source_labels = None if ys is None else labels[source_name]
         target_labels = None if y_target is None else labels[target_name]
         evaluation = Evaluation(model, samples, classes, source_labels, target_labels, loss, features)
-        return evaluation if groups is None else replace(evaluation, units=evaluation.find_units(groups))
+        if groups is None:
+            return evaluation
+        group_column = groups if isinstance(groups, str) else None
+        return replace(evaluation, units=evaluation.find_units(groups), group_column=group_column)
 
     @staticmethod
     def of_each(
@@ -148,14 +155,25 @@ class Evaluation:
     def target_losses(self) -> Array:
         return self.loss(self.outputs[self.samples.n :], self.target_codes)
 
+    @property
+    def has_only_outputs(self) -> bool:
+        """Whether the rows are the model's saved outputs, and no ``features`` describe them."""
+        return self.features is None and self._rows_are_outputs
+
+    @property
+    def _rows_are_outputs(self) -> bool:
+        return self.samples.are_outputs_of(self.model, None if self.loss.is_numeric else self.classes)
+
+    @property
+    def identifying_rows(self) -> Samples:
+        """What tells the rows apart. For saved outputs that is their ``features``, if those are given."""
+        return self.features if isinstance(self.features, Samples) and self._rows_are_outputs else self.samples
+
     def find_units(self, groups: Any = None) -> tuple[Units, ...]:
-        """Each sample's independent units. Saved scores are told apart by their ``features``, if those are given."""
+        """Each sample's independent units."""
         if groups is None and self.units is not None:
             return self.units
-        has_features = isinstance(self.features, Samples) and not isinstance(groups, str)
-        by_features = has_features and self.samples.are_outputs_of(self.model, self.classes)
-        samples = self.representation if by_features else self.samples
-        return tuple(find_units(samples, labels=self.source_labels, groups=groups))
+        return tuple(find_units(self.identifying_rows, labels=self.source_labels, groups=groups))
 
     def take(self, *indices: Array) -> Evaluation:
         """The same on some rows of each sample, given by their numbers. The model is not run again."""

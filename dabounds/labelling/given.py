@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from dabounds.compute.arrays import Array
 from dabounds.core.checks import Seed
-from dabounds.core.labels import as_partial_labels
 from dabounds.labelling.measure import Moments
 from dabounds.labelling.pool import Pool, pool_of_domain, pool_of_rows
 from dabounds.labelling.question import Question
@@ -57,15 +55,10 @@ def _group_means(question: Question, drawn_rows: Array, truths: Array) -> Moment
     return Moments(*(np.bincount(units.numbers[rows], moment)[groups] / sizes for moment in observed))
 
 
-def bound_from_labels(question: Question, y_target: Any, rng: Seed) -> LabelledBound:
+def bound_from_labels(question: Question, labelled_rows: Array, labels: Array, rng: Seed) -> LabelledBound:
     evaluation = question.evaluation
-    n_target = evaluation.samples.m
-    if y_target is None:
-        raise ValueError("y_target must hold a label, or None, for each row of Xt")
-    labelled_rows, labels = as_partial_labels(y_target, "y_target", n_target, source_labels=evaluation.source_labels)
-    if not len(labels):
-        raise ValueError("y_target has no labels; dab.LabellingPlan says which rows to label")
-    truths = np.full(n_target, np.nan)
+    target = evaluation.samples.target
+    truths = np.full(len(target), np.nan)
     truths[labelled_rows] = question.truths(labels, "y_target")
     is_labelled = ~np.isnan(truths)
 
@@ -74,15 +67,17 @@ def bound_from_labels(question: Question, y_target: Any, rng: Seed) -> LabelledB
     if question.over == "domain":
         pool = pool_of_domain(evaluation, question.models, is_labelled, generator)
     else:
-        pool = pool_of_rows(question.models, evaluation.samples.target, is_labelled)
+        pool = pool_of_rows(question.models, target, is_labelled)
     is_counted = is_labelled[pool.rows]
     if not is_counted.any():
-        raise ValueError(f"none of the {len(labels)} labelled rows of Xt can be counted: {'; '.join(pool.notes)}")
+        raise ValueError(
+            f"none of the {len(labels)} labelled rows of {target.name} can be counted: {'; '.join(pool.notes)}"
+        )
     assumptions: tuple[str, ...] = ()
     if not is_counted.all():
         known = truths[pool.rows[is_counted]]
         order = check_random_draw(
-            traits_of(evaluation, pool.rows), pool.rows, is_counted, known, evaluation.source_codes
+            traits_of(evaluation, pool.rows), pool.rows, is_counted, known, evaluation.source_codes, target.name
         )
         assumptions = (RANDOM_DRAW, *order)
 

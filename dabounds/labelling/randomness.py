@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from dabounds.compute.arrays import Array, dense
+from dabounds.core.errors import Name, WordedError
 from dabounds.core.evaluation import Evaluation
 
 # The most often that a true random draw is refused.
@@ -13,8 +14,9 @@ FALSE_ALARM = 1e-6
 _MOST_COLUMNS = 64
 _QUANTILES = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])
 _ADVICE = (
-    "A limit from such labels would be false. Label rows that are drawn at random, or let dab.LabellingPlan or "
-    "`dabounds pick` choose them"
+    "A limit from such labels would be false. Label rows that are drawn at random, or let ",
+    Name("dab.LabellingPlan"),
+    " choose them",
 )
 
 
@@ -22,12 +24,8 @@ def _log_choose(total: Array | int, count: Array | int) -> Array:
     return np.asarray(gammaln(total + 1) - gammaln(count + 1) - gammaln(total - count + 1))
 
 
-def _log_tail(is_marked: Array, is_labelled: Array) -> float:
-    """The log of the smaller hypergeometric tail, for how many of the marked rows are labelled."""
-    n_rows = len(is_marked)
-    n_marked = int(is_marked.sum())
-    n_labelled = int(is_labelled.sum())
-    seen = int(np.sum(is_marked & is_labelled))
+def _log_tail(n_rows: int, n_marked: int, n_labelled: int, seen: int) -> float:
+    """The log of the smaller hypergeometric tail, where ``seen`` of the marked rows are labelled."""
     counts = np.arange(max(0, n_marked + n_labelled - n_rows), min(n_marked, n_labelled) + 1)
     counts = counts[counts >= seen] if seen * n_rows >= n_marked * n_labelled else counts[counts <= seen]
     ways = _log_choose(n_marked, counts) + _log_choose(n_rows - n_marked, n_labelled - counts)
@@ -36,12 +34,15 @@ def _log_tail(is_marked: Array, is_labelled: Array) -> float:
 
 def _is_uneven(values: Array, is_labelled: Array, level: float) -> bool:
     """Whether the labelled rows fall on one side of some quantile of the values more than chance allows."""
-    cuts = np.quantile(values, _QUANTILES, method="lower")
+    ordered = np.sort(values)
+    labelled = np.sort(values[is_labelled])
+    cuts = ordered[(_QUANTILES * (len(values) - 1)).astype(int)]
     # Both sides of a tie are tried, so that a rare value at either end is seen.
-    below = np.hstack([values[:, None] <= cuts, values[:, None] < cuts])
-    shares = below.mean(axis=0)
-    surprise = np.abs(below[is_labelled].mean(axis=0) - shares) / np.sqrt(shares * (1 - shares) + 1e-12)
-    return bool(_log_tail(below[:, surprise.argmax()], is_labelled) < np.log(level / (2 * len(shares))))
+    below, seen = (np.append(own.searchsorted(cuts, "right"), own.searchsorted(cuts)) for own in (ordered, labelled))
+    shares = below / len(values)
+    worst = np.argmax(np.abs(seen / len(labelled) - shares) / np.sqrt(shares * (1 - shares) + 1e-12))
+    log_tail = _log_tail(len(values), below[worst], len(labelled), seen[worst])
+    return bool(log_tail < np.log(level / (2 * len(shares))))
 
 
 def _is_sorted_by_label(truths: Array, source_truths: Array) -> bool:
@@ -69,20 +70,21 @@ def traits_of(evaluation: Evaluation, rows: Array) -> dict[str, Array]:
 
 
 def check_random_draw(
-    traits: dict[str, Array], row_numbers: Array, is_labelled: Array, truths: Array, source_truths: Array
+    traits: dict[str, Array], row_numbers: Array, is_labelled: Array, truths: Array, source_truths: Array, name: str
 ) -> tuple[str, ...]:
     """Raise if the labelled rows differ from the others in one of the ``traits``, or come from a file in label order.
 
-    All arrays but ``source_truths`` are in the file's order. Returns what more must be assumed of that order.
+    All arrays but ``source_truths`` are in the order of the sample ``name``. Returns what more must be assumed of that
+    order.
     """
-    refusal = f"the {len(truths)} labelled rows of Xt are not a random draw"
-    for name, values in traits.items():
+    refusal = f"the {len(truths)} labelled rows of {name} are not a random draw"
+    for trait, values in traits.items():
         if _is_uneven(values, is_labelled, FALSE_ALARM / 2 / len(traits)):
             # Such as flights that were cancelled, and so have no delay.
             removal = ". If the others can have no label, remove them" if is_labelled.mean() > 0.5 else ""
-            raise ValueError(f"{refusal}: they differ from the other rows in {name}. {_ADVICE}{removal}")
+            raise WordedError(f"{refusal}: they differ from the other rows in {trait}. ", *_ADVICE, removal)
     # The first rows of a shuffled file are a random draw, so their place alone is no fault.
     is_bunched = _is_uneven(row_numbers, is_labelled, FALSE_ALARM / 2)
     if is_bunched and _is_sorted_by_label(truths, source_truths):
-        raise ValueError(f"{refusal}: they stand together in Xt, which seems to be sorted by label. {_ADVICE}")
+        raise WordedError(f"{refusal}: they stand together in {name}, which seems to be sorted by label. ", *_ADVICE)
     return ("the target's rows are in a random order, since the labelled ones stand together",) if is_bunched else ()

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dabounds.compute.arrays import Array, Matrix
+from dabounds.compute.sets import distinct, found_in
 from dabounds.core.fitted_parts import fitted_parts, kept_rows
 from dabounds.core.inputs import Rows
 from dabounds.core.models import Model
@@ -78,7 +79,7 @@ def _repeats(hashes: Array) -> Array:
 
 def shared_beyond_chance(earlier: Array, hashes: Array) -> int:
     """How many of ``hashes`` stand in ``earlier``, or 0 where chance duplicates explain them."""
-    matches = hashes[np.isin(hashes, earlier)]
+    matches = hashes[found_in(hashes, earlier)]
     if not len(matches):
         return 0
     shared = len(matches)
@@ -91,7 +92,7 @@ def shared_beyond_chance(earlier: Array, hashes: Array) -> int:
     from scipy.stats import binom, hypergeom
 
     # By chance, a row is no likelier to recur across two samples than within one of them, whatever their domains.
-    across = len(np.unique(matches))
+    across = len(distinct(matches))
     by_values = binom.sf(across - 1, across + len(repeats[0]) + len(repeats[1]), 0.5)
     # A fresh row repeats an earlier one about as often as a row has a twin in its own sample (Good-Turing). This is
     # Fisher's exact test of the two rates; twins come in pairs, so they carry half as much evidence.
@@ -143,7 +144,7 @@ def matches_training_rows(models: list[Model], rows: Rows, *, labelled_only: boo
     for earlier, hashes in _compared_hashes(
         _parts(models, rows), with_support_vectors=False, labelled_only=labelled_only
     ):
-        matches |= np.isin(hashes, earlier)
+        matches |= found_in(hashes, earlier)
         n_training_rows = max(n_training_rows, len(earlier))
     return matches, n_training_rows
 

@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from dabounds.compute.arrays import Array, Matrix, to_numpy
+from dabounds.compute.sets import are_distinct, distinct
 from dabounds.core.fingerprints import exact_hashes
 from dabounds.core.inputs import Rows
 from dabounds.core.labels import is_missing
@@ -93,7 +94,7 @@ def _rounding_explains_repeats(matrix: Matrix) -> bool:
 def _labels_conflict(numbers: Array, labels: Array) -> bool:
     """Whether equal rows often have different labels."""
     label_numbers = _renumbered(labels)
-    pairs = np.unique(numbers * (label_numbers.max() + 1) + label_numbers)
+    pairs = distinct(numbers * (label_numbers.max() + 1) + label_numbers)
     n_labels = np.bincount(pairs // (label_numbers.max() + 1))
     repeated = np.bincount(numbers) > 1
     return bool(repeated.any() and np.mean(n_labels[repeated] > 1) >= _CONFLICTING_SHARE)
@@ -111,7 +112,7 @@ def _copies(matrix: Matrix, labels: Array | None, *, is_coarse: bool) -> tuple[A
     """A number for each row, which its copies share, and whether the columns let rows repeat by chance."""
     hashes = exact_hashes(matrix)
     singles = np.arange(len(hashes))
-    if len(np.unique(hashes)) == len(hashes):
+    if are_distinct(hashes):
         return singles, is_coarse
     numbers = _renumbered(hashes)
     counts = np.bincount(numbers)

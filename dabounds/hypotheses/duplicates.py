@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dabounds.compute.arrays import Array, Matrix
+from dabounds.compute.sets import are_distinct
 from dabounds.core.fingerprints import exact_hashes
 from dabounds.core.samples import Samples
 
@@ -13,7 +14,7 @@ from dabounds.core.samples import Samples
 def duplicate_groups(matrix: Matrix) -> Array:
     """Numbers the distinct rows in order of appearance, and gives each row its number."""
     # Equal rows hash alike, so rows whose first columns all hash differently are distinct.
-    if not sparse.issparse(matrix) and len(np.unique(exact_hashes(matrix[:, :8]))) == len(matrix):
+    if not sparse.issparse(matrix) and are_distinct(exact_hashes(matrix[:, :8])):
         return np.arange(len(matrix))
     if sparse.issparse(matrix):
         spans = zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True)

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.compute.sets import without
 from dabounds.core.checks import Seed
 from dabounds.labelling.measure import Moments
 from dabounds.labelling.pool import Pool, pool_of_domain, pool_of_rows
@@ -29,7 +30,7 @@ def _in_batches(labelled: Array, others: Array) -> tuple[Sampling, Array, Array]
     drawn = sampling.edges[:-1]
     rows = np.empty(sampling.n_rows, dtype=int)
     rows[drawn] = labelled
-    rows[np.setdiff1d(np.arange(sampling.n_rows), drawn)] = others[: sampling.n_rows - len(labelled)]
+    rows[without(np.arange(sampling.n_rows), drawn)] = others[: sampling.n_rows - len(labelled)]
     return sampling, rows, drawn
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from dabounds.bounds.label_free_bound import label_free_answer
 from dabounds.compute.arrays import Array, to_numpy
+from dabounds.compute.sets import without
 from dabounds.core.checks import check_choice, check_fraction, check_range
 from dabounds.core.evaluation import Evaluation
 from dabounds.core.fitting import learns_from_target
@@ -84,7 +85,7 @@ class Assessment:
         held_out = self.rows.split.held_out
         if learns_from_target(model):
             return held_out
-        return replace(held_out, target=np.setdiff1d(self.rows.every_row.target, self.rows.copies_of_fitting_rows))
+        return replace(held_out, target=without(self.rows.every_row.target, self.rows.copies_of_fitting_rows))
 
     def _by_values(self, target_rows: Array) -> Array | None:
         if self.by is None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.compute.sets import found_in
 from dabounds.core.errors import Name, WordedError
 from dabounds.core.evaluation import Evaluation
 from dabounds.core.fingerprints import exact_hashes
@@ -121,7 +122,7 @@ class AuditRows:
     def _copies_of(self, source_rows: Array) -> Array:
         """The rows of the target's units that repeat these source rows, as in an export that has grown."""
         source, target = self._hashes
-        copies = copies_among(self.described.target, np.isin(target, source[source_rows]), len(source_rows))
+        copies = copies_among(self.described.target, found_in(target, source[source_rows]), len(source_rows))
         numbers = self.units[1].numbers
         return np.flatnonzero(np.isin(numbers, numbers[copies]))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.compute.sets import without
 from dabounds.core.checks import check_fraction
 from dabounds.core.units import Units
 
@@ -38,10 +39,10 @@ class Split:
 
     def moving_target_rows(self, *, to_fitting: Array, to_held_out: Array) -> Split:
         """A row that is named for both sides is fitted on."""
-        held_out = np.setdiff1d(np.union1d(self.held_out.target, to_held_out), to_fitting)
+        held_out = without(np.append(self.held_out.target, to_held_out), to_fitting)
         if not len(held_out):
             raise ValueError("no target row is left to judge a model on, since all repeat source rows that fit it")
-        fitting = np.setdiff1d(np.union1d(self.fitting.target, self.held_out.target), held_out)
+        fitting = without(np.append(self.fitting.target, self.held_out.target), held_out)
         return Split(fitting=Part(self.fitting.source, fitting), held_out=Part(self.held_out.source, held_out))
 
     @staticmethod

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.compute.sets import in_both
 from dabounds.core.bound import Bound
 from dabounds.core.evaluation import Evaluation
 from dabounds.core.models import Model, last_step
@@ -72,7 +73,7 @@ class TheoryPlan:
 
     def _labelled_parts(self) -> tuple[Array, Array] | None:
         """The target rows for the bounds, and those that check them, unless too few have labels."""
-        labelled = np.intersect1d(self.usable.target, self.rows.labelled_rows)
+        labelled = in_both(self.usable.target, self.rows.labelled_rows)
         if not len(labelled) or (units := self.rows.units[1].take(labelled)).count < _FEWEST_LABELLED_UNITS:
             return None
         checking, bounded = units.split([round(_CHECKING_FRACTION * units.count)], np.random.default_rng(self.seed))

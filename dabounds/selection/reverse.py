@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dabounds.compute.sets import in_both
 from dabounds.core.checks import Seed, check_fraction
 from dabounds.core.fitting import fitted_copy
 from dabounds.core.labels import as_labels
@@ -60,7 +61,7 @@ def reverse_validation(
     units = find_units(samples, labels=labels, groups=groups)[0]
     n_held_out = max(1, round(check_fraction(holdout, "holdout") * units.count))
     held_out, fitting = units.split([n_held_out], generator)
-    held_out = np.intersect1d(held_out, units.one_row_each())
+    held_out = in_both(held_out, units.one_row_each())
     if len(np.unique(labels[fitting])) < 2:
         raise ValueError(f"the {len(fitting)} rows of Xs that are left for fitting need two classes in ys")
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from dabounds.compute.arrays import Array, to_numpy
+from dabounds.compute.sets import without
 from dabounds.core.fingerprints import fingerprints
 from dabounds.core.inputs import as_matrix
 from dabounds.core.labels import as_labels
@@ -72,4 +73,4 @@ class LoadedRows:
     def fingerprints(self) -> Array:
         """Of the first pass, and of any row that only a later one gave."""
         first = np.concatenate(self._hashes[: self._first_pass])
-        return np.concatenate([first, np.setdiff1d(np.concatenate(self._hashes), first)])
+        return np.concatenate([first, without(np.concatenate(self._hashes), first)])

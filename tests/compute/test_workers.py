@@ -7,7 +7,9 @@ from dabounds.compute.workers import blas_threads_for, one_blas_thread
 
 
 def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+    """SCS, which cvxpy loads, brings a BLAS that was built without threads."""
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return {pool["num_threads"] for pool in pools if pool.get("threading_layer") != "disabled"}
 
 
 def test_only_brief_work_is_kept_to_one_thread():

@@ -75,10 +75,13 @@ def _likely_outputs(domains: "Domains") -> list[str]:
 
 def _above(report: "Report", max_error: float) -> str | None:
     """Why the report fails ``--max-error``, if it does."""
+    from dabounds.report.wording import limit_figure, title
+
     if report.limit is None:
-        return f"{report.name}: the {report.loss.name} has no limit without target labels"
-    limit = min(report.limit.value, report.loss.maximum)
-    return f"{report.name}: the limit {limit:.6g} is above --max-error {max_error:g}" if limit > max_error else None
+        return f"{title(report)}: the {report.loss.name} has no limit without target labels"
+    if min(report.limit.value, report.loss.maximum) <= max_error:
+        return None
+    return f"{title(report)}: the limit, {limit_figure(report, report.limit.value)}, is above --max-error {max_error:g}"
 
 
 def audit(

@@ -100,7 +100,8 @@ def pick(
 
     lines += work.notes
     if work.skipped:
-        lines.append(f"{len(work.skipped)} earlier rows have no label. Each counts at its worst until it is filled in.")
+        skipped = "1 earlier row has" if len(work.skipped) == 1 else f"{len(work.skipped)} earlier rows have"
+        lines.append(f"{skipped} no label. Such a row counts at its worst until it is filled in.")
     arguments = f"{files.files_as_typed(context.params)} --labels {shlex.quote(str(path))}"
     level = "" if delta == _DELTA else f" --delta {delta:g}"
     if work.waiting:

@@ -92,7 +92,7 @@ def to_operand(matrix: Matrix, device: torch.device, dtype: torch.dtype) -> torc
     entries.sum_duplicates()
     starts, columns, values = map(torch.from_numpy, (entries.indptr, entries.indices, entries.data))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly)")
         return torch.sparse_csr_tensor(
             starts, columns, values, entries.shape, dtype=dtype, device=device, check_invariants=False
         )

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dabounds.compute.cuda_graphs import graphed
+from dabounds.compute.devices import threads_for
 from dabounds.training.loop import Descent
 from dabounds.training.recording import recorded_steps
 
@@ -43,6 +44,8 @@ def _distance(first: list[Tensor], second: list[Tensor]) -> Tensor:
     return torch.stack(norms).sum()
 
 
+# A small replay keeps to one thread, and another number of threads would round differently.
+@threads_for(0)
 def _step_equals_replay(descent: Descent, replay: Callable[[], None]) -> bool:
     """Takes one ordinary step, after trying a replay from the same state and the same random numbers."""
     state = descent.state()

@@ -1,5 +1,6 @@
 """`dab.Method`, and what happens to a user's code under stacking and replay."""
 
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -161,7 +162,9 @@ def test_a_python_number_that_changes_is_never_frozen(method):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("layer", [nn.RReLU(), nn.Dropout(0.5), nn.BatchNorm1d(8)])
-def test_a_backbone_that_is_replayed_on_request_learns_the_same(layer):
+def test_a_backbone_that_is_replayed_on_request_learns_the_same(layer, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     backbone = nn.Sequential(nn.Linear(2, 8), layer)
     plain, replayed = (scores(dab.DANN, backbone=backbone, replay=flag, device="cpu") for flag in (False, True))
     np.testing.assert_allclose(replayed, plain, atol=1e-4)

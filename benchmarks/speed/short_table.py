@@ -3,26 +3,27 @@
 from benchmarks.speed import JOBS
 
 EVERY = slice(None)
-FIRST = slice(1)
 LAST = slice(-1, None)
 
 # Which of each job's sizes to time.
 SHORT_TABLE = {
-    "audit": slice(1, 2),
-    "audit_command": FIRST,
-    "audit_command_one_method": FIRST,
-    "audit_command_own_model": FIRST,
-    "critic": LAST,
+    "audit": slice(1, None),
+    "audit_command_own_model": EVERY,
+    "audit_command_one_method": EVERY,
+    "audit_command": EVERY,
+    "labelled": LAST,
+    "active": LAST,
+    "verify_command": LAST,
+    "critic": EVERY,
     "fit_many": slice(1, 3),
-    "convolutional": FIRST,
+    "convolutional": EVERY,
     "fine_tune": LAST,
-    "mmd2": LAST,
     "gram": LAST,
-    "hdh_disparity": LAST,
+    "mmd2": LAST,
+    "disagreement": LAST,
+    "read_domains": LAST,
     "mmd_loss": LAST,
     "mdd_loss": LAST,
-    "cot": LAST,
-    "disagreement": LAST,
 }
 
 

@@ -72,12 +72,12 @@ def small_convolutional_network():
 @job(
     "fit_many",
     "DANN with {0} as its backbone, {1} seeds, 28 x 28, {2} steps",
-    ("your own module", 1, 150),
-    ("digits", 1, 150),
+    ("your own module", 5, 150),
+    ("digits", 5, 150),
     gpu_sizes=[(backbone, n_seeds, 500) for backbone in ("your own module", "digits") for n_seeds in (1, 4)],
 )
 def convolutional(backbone, n_seeds, n_steps, device):
-    """The loop trains the same module, from the same options."""
+    """The loop trains the same module, from the same options. One short run is too noisy to compare accuracies on."""
     Xs, ys, Xt, yt = dab.datasets.blended_digits()
     Xs, Xt = (nn.functional.interpolate(torch.tensor(X).float().view(-1, 1, 8, 8), 28) for X in (Xs, Xt))
     options = {"dropout": 0.3, "n_steps": n_steps, "weight": 0.3, "learning_rate": 0.02, "backbone_rate": 1}

@@ -15,7 +15,7 @@ SHORT_TABLE = {
     "active": LAST,
     "verify_command": LAST,
     "critic": EVERY,
-    "fit_many": slice(1, 3),
+    "fit_many": slice(1, 4),
     "convolutional": EVERY,
     "fine_tune": LAST,
     "gram": LAST,

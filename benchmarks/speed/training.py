@@ -43,10 +43,20 @@ def stacked_accuracy(estimator, shift, n_seeds):
     return np.mean([model.score(shift.Xt, shift.yt) for model in models])
 
 
-@job("fit_many", "DANN on digits, {0} seeds, width {1}, 300 steps", (1, 64), (16, 64), (16, 256), (64, 64))
-def fit_many(n_seeds, width, device):
+@job(
+    "fit_many",
+    "DANN on digits, {0} seeds, width {1}, 300 steps, in {2}",
+    (1, 64, "float32"),
+    (16, 64, "float32"),
+    (16, 256, "float32"),
+    (16, 256, "bfloat16"),
+    (64, 64, "float32"),
+)
+def fit_many(n_seeds, width, precision, device):
+    """The loop is always in float32."""
     Xs, ys, Xt, yt = shift = dab.datasets.blended_digits()
-    estimator = dab.DANN(hidden=(width,), dropout=0.3, n_steps=300, weight=0.3, learning_rate=0.01, device=device)
+    options = {"hidden": (width,), "dropout": 0.3, "n_steps": 300, "weight": 0.3, "learning_rate": 0.01}
+    estimator = dab.DANN(bfloat16=precision == "bfloat16", device=device, **options)
 
     def one_seed(seed):
         torch.manual_seed(seed)

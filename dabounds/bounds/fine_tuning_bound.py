@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dabounds.compute.arrays import Array
+from dabounds.compute.sets import distinct, found_in
 from dabounds.core.bound import Bound
 from dabounds.core.checks import check_choice, check_fraction, check_positive
 from dabounds.core.fingerprints import exact_hashes, fingerprints, shared_beyond_chance
@@ -61,9 +62,9 @@ def _copies_of_source_rows(run: FineTuning, units: Units) -> Array:
     """Marks the target rows that were pre-trained on. Raises if they are too many to be stray copies."""
     source = run.pretraining.rows
     target = run.tuning.rows
-    is_copy = copies_among(Rows(target, "XQ"), np.isin(exact_hashes(target), exact_hashes(source)), len(source))
+    is_copy = copies_among(Rows(target, "XQ"), found_in(exact_hashes(target), exact_hashes(source)), len(source))
     shared = shared_beyond_chance(fingerprints(source), fingerprints(target))
-    if shared or 2 * len(np.unique(units.numbers[is_copy])) > units.count:
+    if shared or 2 * len(distinct(units.numbers[is_copy])) > units.count:
         raise ValueError(
             f"XP and XQ of run share {shared or is_copy.sum()} rows; the bound holds only if the pre-trained weights "
             "do not depend on the target rows"

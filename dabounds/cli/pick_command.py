@@ -100,7 +100,7 @@ def pick(
 
     lines += work.notes
     if work.skipped:
-        skipped = "1 earlier row has" if len(work.skipped) == 1 else f"{len(work.skipped)} earlier rows have"
+        skipped = f"{counted(len(work.skipped), 'earlier row')} {'has' if len(work.skipped) == 1 else 'have'}"
         lines.append(f"{skipped} no label. Such a row counts at its worst until it is filled in.")
     arguments = f"{files.files_as_typed(context.params)} --labels {shlex.quote(str(path))}"
     level = "" if delta == _DELTA else f" --delta {delta:g}"

@@ -36,11 +36,11 @@ def dense(matrix: Matrix) -> Array:
     return to_numpy(matrix).astype(np.float64, copy=False)
 
 
-def row_blocks(matrix: Matrix) -> Iterator[Matrix]:
+def row_blocks(matrix: Matrix, n_rows: int = _BLOCK_ROWS) -> Iterator[Matrix]:
     """The rows in blocks, whose copies in float64 stay in the cache. A sparse matrix is one block."""
     if sparse.issparse(matrix):
         return iter([matrix])
-    return (matrix[top : top + _BLOCK_ROWS] for top in range(0, len(matrix) or 1, _BLOCK_ROWS))
+    return (matrix[top : top + n_rows] for top in range(0, len(matrix) or 1, n_rows))
 
 
 def stack_rows(*matrices: Matrix) -> Matrix:

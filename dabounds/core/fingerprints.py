@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from dabounds.compute.arrays import Array, Matrix
+from dabounds.compute.arrays import Array, Matrix, row_blocks
 from dabounds.compute.sets import distinct, found_in
 from dabounds.core.fitted_parts import fitted_parts, kept_rows
 from dabounds.core.inputs import Rows
@@ -36,15 +36,17 @@ def _multipliers(n_columns: int) -> Array:
     return np.asarray(np.random.PCG64(0).random_raw(n_columns) | np.uint64(1))
 
 
+def _chunks(matrix: Matrix) -> Iterator[Matrix]:
+    return row_blocks(matrix, max(1, _CHUNK_ENTRIES // matrix.shape[1]))
+
+
 def fingerprints(matrix: Matrix) -> Array:
     """A 64-bit hash of each row's float32 values, the same for dense and sparse storage."""
-    n_rows, n_columns = matrix.shape
-    multipliers = _multipliers(n_columns)
+    multipliers = _multipliers(matrix.shape[1])
     if sparse.issparse(matrix):
         hashed = sparse.csr_array((_bits(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
         return np.asarray(hashed @ multipliers)
-    step = max(1, _CHUNK_ENTRIES // n_columns)
-    return np.concatenate([_bits(matrix[start : start + step]) @ multipliers for start in range(0, n_rows, step)])
+    return np.concatenate([_bits(rows) @ multipliers for rows in _chunks(matrix)])
 
 
 def tensor_fingerprints(matrix: Tensor) -> Tensor:
@@ -63,12 +65,13 @@ def exact_hashes(matrix: Matrix) -> Array:
     """A 64-bit hash of each row that tells apart rows which float32 would round to the same values."""
     if matrix.dtype == np.float32:
         return fingerprints(matrix)
-    if not sparse.issparse(matrix) and len(matrix) > (step := max(1, _CHUNK_ENTRIES // matrix.shape[1])):
-        return np.concatenate([exact_hashes(matrix[start : start + step]) for start in range(0, len(matrix), step)])
-    with np.errstate(over="ignore", invalid="ignore"):
-        rest = matrix - matrix.astype(np.float32)
-        last_bits = rest - rest.astype(np.float32)
-    return np.asarray(fingerprints(matrix) + np.uint64(3) * fingerprints(rest) + np.uint64(5) * fingerprints(last_bits))
+    hashes = []
+    for rows in _chunks(matrix):
+        with np.errstate(over="ignore", invalid="ignore"):
+            rest = rows - rows.astype(np.float32)
+            last_bits = rest - rest.astype(np.float32)
+        hashes.append(fingerprints(rows) + np.uint64(3) * fingerprints(rest) + np.uint64(5) * fingerprints(last_bits))
+    return np.concatenate(hashes)
 
 
 def _repeats(hashes: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import inv
 
-from dabounds.compute.arrays import Array, Matrix
+from dabounds.compute.arrays import Array, Matrix, row_blocks
 from dabounds.compute.distances import nearest
 from dabounds.shift.standardising import Projector, Standardiser, unit_rows
 
@@ -149,6 +149,6 @@ class Geometry:
             noise = self.walk @ noise
         walks = self.entry @ noise
         # In place, since a float64 copy of all the walks would be the largest array of a survey.
-        for block in np.array_split(walks, 1 + walks.size // _CHUNK_ENTRIES):
+        for block in row_blocks(walks):
             block[:] = unit_rows(block)
         return [Space(self.positions[self.n_source :], _spread(self.positions[self.reference]) / 2), Space(walks, 1.5)]

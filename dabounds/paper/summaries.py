@@ -11,6 +11,7 @@ from typing import Any
 from scipy.special import stdtrit
 
 from dabounds.core.checks import check_count, check_fraction
+from dabounds.core.quantity import confidence_text
 from dabounds.paper.grouping import Grouped, Row, as_name, group_rows
 from dabounds.paper.table import Cell, Table
 
@@ -184,5 +185,5 @@ def differences(
     }
     caption = f"{_subject(values, percent)}, less that of {' '.join(filter(None, baseline_names))}."
     if (count := grouped.most_repeats) > 1:
-        caption += f" Mean over {count} paired values of {over}, with Student's {100 * (1 - delta):.10g}% interval."
+        caption += f" Mean over {count} paired values of {over}, with Student's {confidence_text(delta)} interval."
     return Table(grouped.index, grouped.columns, cells, caption, _digits(digits, percent))
